@@ -1,0 +1,19 @@
+"""The one error that means "fix your input", as against "fix this library"."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in a file, a config or an argument. The message names the cause and the fix.
+
+    The command line prints it without a traceback and exits with status 2.
+    """
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to a misspelt word, or else lists them all."""
+    choices = sorted(choices)
+    if close := difflib.get_close_matches(word, choices, n=1):
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(choices)}."
