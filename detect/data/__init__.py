@@ -1,0 +1,21 @@
+"""Annotated pictures of any usual format, as one checked table of samples."""
+
+from detect.data.detections import read_detections, write_detections
+from detect.data.images import decode, find_pictures
+from detect.data.reading import read
+from detect.data.splits import Splits, choose_splits, evaluation_split, training_split
+from detect.data.table import Dataset, Samples
+
+__all__ = [
+    "Dataset",
+    "Samples",
+    "Splits",
+    "choose_splits",
+    "decode",
+    "evaluation_split",
+    "find_pictures",
+    "read",
+    "read_detections",
+    "training_split",
+    "write_detections",
+]

@@ -1,0 +1,168 @@
+"""Stored detections: the result files of the VOC devkit, and COCO's results JSON."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detect.data.classes import match_classes
+from detect.data.files import number, read_json, read_lines, suffix_of, walk
+from detect.data.images import is_picture
+from detect.data.names import portable
+from detect.data.table import Id, Samples
+from detect.errors import UserError, suggest
+from detect.progress import log
+from detect.results import Results
+
+FORMATS = ("voc", "coco")
+
+_VOC_SHIFT = np.array([1.0, 1.0, 0.0, 0.0])  # VOC counts pixels from 1 and includes both ends.
+_VOC_FIELDS = ("the score", "xmin", "ymin", "xmax", "ymax")
+
+
+def read_detections(path: str | Path, truth: Samples) -> Results:
+    """Reads a COCO results file, one VOC result file, or a folder of VOC result files."""
+    path = Path(path)
+    if not path.exists():
+        raise UserError(f"{path}: no such file or folder.")
+    if suffix_of(path) == ".json" and path.is_file():
+        return _read_coco(path, truth)
+    files = [file for file in walk(path) if suffix_of(file) == ".txt"] if path.is_dir() else [path]
+    by_label: dict[int, Path] = {}
+    for file in files:
+        label = _class_of_file(file, truth.classes)
+        if label is None:
+            log.warning("%s is left out: its name does not end in a class of the data.", file)
+        elif by_label.setdefault(label, file) != file:
+            raise UserError(f"{by_label[label]} and {file} hold the same class. Move one away.")
+    if not by_label:
+        raise UserError(
+            f"{path}: no result files. VOC's are named for their class, as in "
+            f"comp4_det_test_{truth.classes[0]}.txt, and COCO's is one .json file."
+        )
+    pictures = _Pictures(truth)
+    parts = [_read_voc(file, label, pictures) for label, file in by_label.items()]
+    return Results(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def write_detections(path: str | Path, results: Results, truth: Samples, format: str) -> None:
+    """Writes a folder of VOC result files or one COCO results file, with the original ids."""
+    if format not in FORMATS:
+        raise UserError(f"Detections cannot be written as {format!r}. {suggest(format, FORMATS)}")
+    path = Path(path)
+    (path if format == "voc" else path.parent).mkdir(parents=True, exist_ok=True)
+    ids = [truth.ids[row] for row in results.rows]
+    boxes = np.array(results.boxes, np.float64).reshape(-1, 4)
+    scores, labels = np.asarray(results.scores).tolist(), np.asarray(results.labels)
+    if format == "voc":
+        corners = (boxes + _VOC_SHIFT).round(4).tolist()
+        for label, name in enumerate(truth.classes):
+            rows = ([ids[k], scores[k], *corners[k]] for k in np.flatnonzero(labels == label))
+            text = "".join(" ".join(map(str, row)) + "\n" for row in rows)
+            (path / f"comp4_det_test_{_file_safe(name)}.txt").write_text(text, encoding="utf-8")
+    else:
+        boxes[:, 2:] -= boxes[:, :2]
+        categories = _category_ids(truth)
+        records = [
+            {"image_id": id_, "category_id": categories[label], "bbox": box, "score": score}
+            for id_, label, box, score in zip(ids, labels, boxes.tolist(), scores, strict=True)
+        ]
+        path.write_text(json.dumps(records), encoding="utf-8")
+
+
+def id_key(value: Any) -> str:
+    """One spelling for the ids 7, 7.0 and "7"."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+class _Pictures:
+    """Finds a picture's row by its id, or by a file name whose stem is that id."""
+
+    def __init__(self, truth: Samples):
+        keys = [id_key(id_) for id_ in truth.ids]
+        self.rows = {key: row for row, key in enumerate(keys)}
+        self.repeated = {key for key, count in Counter(keys).items() if count > 1}
+
+    def row(self, id_: Any) -> int:
+        key = id_key(id_)
+        if key not in self.rows and is_picture(name := portable(key)):
+            key = name.stem
+        if key in self.repeated:
+            raise UserError(f"several pictures of the split have the id {key}.")
+        if key not in self.rows:
+            raise UserError(
+                f"the split has no picture {key}; its ids look like {next(iter(self.rows))}. "
+                "Name the split that the detections were made on with --split."
+            )
+        return self.rows[key]
+
+
+def _file_safe(name: str) -> str:
+    return "".join("-" if letter in '<>:"/\\|?*' else letter for letter in name)
+
+
+def _class_of_file(path: Path, classes: tuple[str, ...]) -> int | None:
+    """The longest class name that ends the file's name, so `hot_dog` is not taken for `dog`."""
+    words = path.stem.split("_")
+    endings = ["_".join(words[start:]) for start in range(len(words))]
+    labels = match_classes(endings, [_file_safe(name) for name in classes])
+    return next((int(label) for label in labels if label >= 0), None)
+
+
+def _read_voc(path: Path, label: int, pictures: _Pictures) -> Results:
+    rows, values = [], []
+    for line_number, line in read_lines(path):
+        id_, *fields = line.rsplit(maxsplit=5)
+        try:
+            if len(fields) != 5:
+                raise UserError("expected: image score xmin ymin xmax ymax.")
+            values.append(list(map(number, fields, _VOC_FIELDS)))
+            rows.append(pictures.row(id_))
+        except UserError as error:
+            raise UserError(f"{path}, line {line_number}: {error}") from None
+    table = np.array(values, np.float64).reshape(-1, 5)
+    boxes = table[:, 1:] - _VOC_SHIFT
+    return Results(np.array(rows, int), boxes, table[:, 0], np.full(len(rows), label, np.int32))
+
+
+def _category_ids(truth: Samples) -> list[Id]:
+    """Each class's original id. Classes that have none are numbered on from 1 or the highest."""
+    known = truth.category_ids
+    last = max((int(id_) for id_ in known.values() if str(id_).isdecimal()), default=0)
+    new = [name for name in truth.classes if name not in known]
+    ids = {**known, **{name: last + n for n, name in enumerate(new, 1)}}
+    return [ids[name] for name in truth.classes]
+
+
+def _read_coco(path: Path, truth: Samples) -> Results:
+    records = read_json(path)
+    if not isinstance(records, list):
+        raise UserError(f"{path}: COCO results are a list of image_id, category_id, bbox, score.")
+    pictures = _Pictures(truth)
+    labels = dict.fromkeys(map(id_key, truth.category_ids.values()), -1)  # -1: not asked for
+    labels |= {id_key(id_): label for label, id_ in enumerate(_category_ids(truth))}
+    values = []
+    for index, record in enumerate(records, 1):
+        try:
+            match record:
+                case {
+                    "image_id": id_,
+                    "category_id": category,
+                    "bbox": [_, _, _, _],
+                    "score": score,
+                }:
+                    if id_key(category) not in labels:
+                        raise UserError(f"category {category} is not one of {', '.join(labels)}.")
+                    box = [number(value, "bbox") for value in record["bbox"]]
+                    label = labels[id_key(category)]
+                    values.append([pictures.row(id_), label, number(score, "score"), *box])
+                case _:
+                    raise UserError("expected image_id, category_id, score and a bbox of four.")
+        except UserError as error:
+            raise UserError(f"{path}, detection {index}: {error}") from None
+    table = np.array(values, np.float64).reshape(-1, 7)
+    table = table[table[:, 1] >= 0]
+    table[:, 5:] += table[:, 3:5]
+    return Results(table[:, 0].astype(int), table[:, 3:], table[:, 2], table[:, 1].astype(np.int32))

@@ -1,0 +1,85 @@
+"""Annotations as a reader found them, before any check or repair."""
+
+import enum
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from detect.data.images import Header
+from detect.data.table import Id, Picture
+from detect.errors import UserError
+
+Box = tuple[float, float, float, float]
+
+
+class Units(enum.IntEnum):
+    PIXELS = 0  # continuous, from 0
+    VOC = 1  # whole pixels counted from 1, both ends included
+    FRACTIONS = 2  # of the picture's width and height
+
+
+class Object(NamedTuple):
+    name: str
+    box: Box  # x1, y1, x2, y2 as written
+    line: int | None = None
+    difficult: bool = False
+    crowd: bool = False
+    area: float = math.nan
+
+
+@dataclass(slots=True)
+class Entry:
+    """One picture. A reader fills in what its file says, and later steps add the rest."""
+
+    id: Id
+    origin: Path | str  # the file that describes it
+    name: str = ""  # of the picture, according to that file
+    size: tuple[int, int] | None = None  # stated height and width
+    objects: list[Object] = field(default_factory=list)
+    units: Units = Units.PIXELS
+    label: str | None = None  # for a picture with a class and no boxes
+    labelled: bool = True  # False if no label file was found
+    splits: tuple[str, ...] = ()
+    picture: Picture | None = None
+    header: Header | None = None
+
+    def __str__(self) -> str:
+        """The file, and the picture within it if the file describes several."""
+        if not self.name or Path(self.origin).stem == self.id:
+            return str(self.origin)
+        return f"{self.origin} ({self.name})"
+
+
+@dataclass
+class Draft:
+    """The entries of one file, or of one whole source."""
+
+    format: str
+    entries: list[Entry]
+    classes: Sequence[str] | None = None  # None if the format does not list them
+    metric: str = "voc"
+    category_ids: dict[Path | str, dict[str, Id]] = field(default_factory=dict)  # by origin
+
+
+class NotAnnotations(UserError):
+    """A sound file that holds something else."""
+
+
+def stated_size(height: Any, width: Any) -> tuple[int, int] | None:
+    """The size as whole numbers, or None if either side is missing or not positive."""
+    try:
+        size = round(float(height)), round(float(width))
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return size if 0 < min(size) <= max(size) < 2**31 else None
+
+
+def flag(value: Any) -> bool:
+    """A yes or no, however a tool writes it."""
+    return bool(value) and str(value).strip().lower() in ("1", "1.0", "true", "yes")
+
+
+def enclosing_box(xs: Sequence[float], ys: Sequence[float]) -> Box:
+    return min(xs), min(ys), max(xs), max(ys)

@@ -1,0 +1,242 @@
+"""From a draft to a data set: the checks and repairs that every format shares."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from detect.data.classes import by_case, match_classes
+from detect.data.draft import Draft, Entry, Units
+from detect.data.findings import Findings
+from detect.data.images import Header, Turn, measure
+from detect.data.table import Samples, box_areas, to_offsets
+from detect.errors import UserError, suggest
+from detect.progress import track
+
+MAX_BOXES_PER_PICTURE = 100_000
+SIZE_MISMATCHES = ("refuse", "rescale", "keep")
+
+_ROUNDING = 0.01  # Pixels. Clipping by less is not worth a mention.
+_FEW = 5  # So few faults are slips, whatever their share.
+_LARGE_SHARE = 0.2
+
+
+def measure_pictures(
+    entries: list[Entry], findings: Findings, *, pixels: bool, skip_unreadable: bool
+) -> list[Entry]:
+    """The entries that can be used, each with its header. Without `pixels`, a stated size does."""
+
+    def measure_some(some: list[Entry]) -> list[Header | UserError | None]:
+        return [_try_measure(entry) for entry in some]
+
+    chunks = [entries[start : start + 64] for start in range(0, len(entries), 64)]
+    with ThreadPoolExecutor(4) as pool:
+        headers = chain.from_iterable(pool.map(measure_some, chunks))
+        results = list(track(headers, "Checking pictures", len(entries)))
+    for entry, result in zip(entries, results, strict=True):
+        if isinstance(result, Header):
+            entry.header = result
+        elif entry.size and not pixels:
+            entry.header = Header(entry.size)
+        elif skip_unreadable:
+            findings.add("unreadable_picture", entry.picture)
+        else:
+            findings.refuse(f"{result} Replace it, or pass --config.data.skip_unreadable=True.")
+    return [entry for entry in entries if entry.header]
+
+
+def _try_measure(entry: Entry) -> Header | UserError | None:
+    if entry.header or not entry.picture:
+        return entry.header
+    try:
+        return measure(entry.picture)
+    except UserError as error:
+        return error
+
+
+def tabulate(
+    draft: Draft, findings: Findings, *, subset: Sequence[str] | None, size_mismatch: str
+) -> tuple[tuple[str, ...], dict[str, Samples]]:
+    """The classes and the repaired splits of a draft whose pictures have been measured."""
+    entries = draft.entries
+    classes, labels = _label(draft, subset, findings)
+    objects = [item for entry in entries for item in entry.objects]
+    table = Samples(
+        classes=classes,
+        ids=[entry.id for entry in entries],
+        pictures=[entry.picture for entry in entries],  # type: ignore[misc]
+        sizes=np.array([_header(entry).upright for entry in entries], np.int64).reshape(-1, 2),
+        offsets=to_offsets([len(entry.objects) for entry in entries]),
+        boxes=np.array([item.box for item in objects], np.float64).reshape(-1, 4),
+        labels=np.array([labels[item.name] for item in objects], np.int32),
+        difficult=np.array([item.difficult for item in objects], bool),
+        crowd=np.array([item.crowd for item in objects], bool),
+        areas=np.array([item.area for item in objects], np.float64),
+        image_labels=np.array([labels[e.label] if e.label else -1 for e in entries], np.int32),
+    )
+    _to_pixels(table, entries, findings)
+    for row, entry in enumerate(entries):
+        _note_picture(entry, findings)
+        if entry.size != _header(entry).upright and entry.units != Units.FRACTIONS:
+            own = slice(*table.offsets[row : row + 2])
+            _fit_to_picture(table.boxes[own], table.areas[own], entry, size_mismatch, findings)
+    table = _clip_and_prune(table.keep_boxes(table.labels >= 0), entries, findings)
+
+    rows = defaultdict(list)
+    for row, entry in enumerate(entries):
+        if entry.label is None or labels[entry.label] >= 0:
+            for split in entry.splits:
+                rows[split].append(row)
+    splits = {}
+    for name, chosen in rows.items():
+        ids = draft.category_ids.get(entries[chosen[0]].origin, {})
+        renamed = {classes[labels[k]] if labels[k] >= 0 else k: id_ for k, id_ in ids.items()}
+        splits[name] = replace(table.take(chosen), category_ids=renamed)
+    return classes, splits
+
+
+def _header(entry: Entry) -> Header:
+    assert entry.header is not None
+    return entry.header
+
+
+def _label(
+    draft: Draft, subset: Sequence[str] | None, findings: Findings
+) -> tuple[tuple[str, ...], dict[str, int]]:
+    """The class list, and for each name in the draft its label, or -1 if it is left out."""
+    used = {item.name for entry in draft.entries for item in entry.objects}
+    used |= {entry.label for entry in draft.entries if entry.label}
+    listed = sorted(used) if draft.classes is None else draft.classes
+    classes = tuple(dict.fromkeys(name.strip() for name in subset or listed))
+    names = sorted(used.union(listed))
+    labels = dict(zip(names, match_classes(names, classes).tolist(), strict=True))
+
+    for spellings in by_case(classes).values():
+        if len(spellings) > 1:
+            findings.add("similar_classes", " and ".join(spellings))
+    absent = [classes[label] for label in sorted({*range(len(classes))} - {*labels.values()})]
+    for name in absent:
+        findings.add("absent_class", name)
+    if subset and len(absent) == len(classes):
+        findings.refuse(f"data.classes names no class of the data. {suggest(absent[0], names)}")
+
+    odd = used.difference(classes)
+    for entry in draft.entries if odd else ():
+        named = [(item.name, item.line) for item in entry.objects] or [(entry.label or "", None)]
+        for name, line in named:
+            if name not in odd:
+                continue
+            if labels[name] >= 0 or subset:
+                findings.add("class_case" if labels[name] >= 0 else "other_class", entry)
+            else:
+                place = f"{entry.origin}, line {line}" if line else entry
+                findings.refuse(
+                    f"{place}: {name} is not among the {len(classes)} listed classes. Add it to "
+                    "the list, or name the classes to keep in --config.data.classes."
+                )
+    return classes, labels
+
+
+def _note_picture(entry: Entry, findings: Findings) -> None:
+    header = _header(entry)
+    if any(header.turn):
+        findings.add("rotated_picture", entry.picture)
+    if header.deep:
+        findings.add("16_bit_picture", entry.picture)
+    if header.dark:
+        findings.add("dark_picture", entry.picture)
+    if not entry.objects and entry.label is None:
+        findings.add("empty_labels" if entry.labelled else "no_label_file", entry)
+    if len(entry.objects) > MAX_BOXES_PER_PICTURE:
+        findings.refuse(
+            f"{entry}: {len(entry.objects):,} boxes in one picture, above the limit of "
+            f"{MAX_BOXES_PER_PICTURE:,}. Cut the picture into tiles."
+        )
+
+
+def _to_pixels(table: Samples, entries: list[Entry], findings: Findings) -> None:
+    """Orders each box's corners and brings them to continuous pixels, in place."""
+    boxes, rows = table.boxes, table.rows
+    swapped = (boxes[:, :2] > boxes[:, 2:]).any(axis=1)
+    if swapped.sum() >= max(_FEW, _LARGE_SHARE * len(boxes)):
+        findings.refuse(
+            f"{entries[rows[swapped][0]]}: a box ends before it starts, as do {swapped.sum()} of "
+            f"all {len(boxes)}. The numbers probably follow another convention than this "
+            "format's, such as x, y, width, height in place of corners. Export them again."
+        )
+    _count("swapped_corners", rows[swapped], entries, findings)
+    boxes[:] = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+    units = np.array([entry.units for entry in entries], int)[rows]
+    boxes[units == Units.VOC, :2] -= 1
+    boxes[units == Units.FRACTIONS] *= _far_corners(table)[units == Units.FRACTIONS]
+
+
+def _fit_to_picture(
+    boxes: np.ndarray, areas: np.ndarray, entry: Entry, size_mismatch: str, findings: Findings
+) -> None:
+    """Moves boxes, in place, from the stated size onto an upright picture of another size."""
+    header = _header(entry)
+    height, width = header.upright
+    if entry.size is None:
+        if entry.labelled and entry.label is None:
+            findings.add("missing_size", entry)
+    elif entry.size == header.stored:
+        findings.add("rotated_boxes", entry)
+        _turn(boxes, header.turn, height, width)
+    elif size_mismatch == "rescale":
+        findings.add("rescaled_boxes", entry)
+        scale = width / entry.size[1], height / entry.size[0]
+        boxes *= scale * 2
+        areas *= scale[0] * scale[1]
+    elif size_mismatch == "keep":
+        findings.add("wrong_size", entry)
+    else:
+        findings.refuse(
+            f"{entry}: states a size of {entry.size[1]} x {entry.size[0]}, but {entry.picture} is "
+            f"{width} x {height}. Pass --config.data.size_mismatch=rescale if the picture was "
+            "resized after labelling, or =keep if only the stated size is wrong."
+        )
+
+
+def _turn(boxes: np.ndarray, turn: Turn, height: int, width: int) -> None:
+    if turn.transpose:
+        boxes[:] = boxes[:, [1, 0, 3, 2]]
+    if turn.mirror_x:
+        boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
+    if turn.mirror_y:
+        boxes[:, [1, 3]] = height - boxes[:, [3, 1]]
+
+
+def _clip_and_prune(table: Samples, entries: list[Entry], findings: Findings) -> Samples:
+    """Clips boxes to their pictures, and removes the empty, the outside and the repeated."""
+    rows = table.rows
+    boxes = np.clip(table.boxes, 0, _far_corners(table))
+    empty = box_areas(table.boxes) <= 0
+    outside = ~empty & (box_areas(boxes) <= 0)
+    whole = np.column_stack([rows, table.labels, table.boxes, table.difficult, table.crowd])
+    order = np.lexsort(whole.T[::-1])
+    repeated = np.zeros(len(boxes), bool)
+    repeated[order[1:]] = (whole[order[1:]] == whole[order[:-1]]).all(axis=1)
+    repeated &= ~empty & ~outside
+    keep = ~(empty | outside | repeated)
+    clipped = keep & (np.abs(boxes - table.boxes) > _ROUNDING).any(axis=1)
+
+    _count("empty_box", rows[empty], entries, findings)
+    _count("outside_box", rows[outside], entries, findings)
+    _count("duplicate_box", rows[repeated], entries, findings)
+    _count("clipped_box", rows[clipped], entries, findings)
+    areas = np.where(table.areas > 0, table.areas, box_areas(boxes))
+    return replace(table, boxes=boxes, areas=areas).keep_boxes(keep)
+
+
+def _far_corners(table: Samples) -> np.ndarray:
+    """(m, 4) width, height, width, height of each box's picture."""
+    return table.sizes[table.rows][:, [1, 0, 1, 0]]
+
+
+def _count(kind: str, rows: np.ndarray, entries: list[Entry], findings: Findings) -> None:
+    for row, count in zip(*np.unique(rows, return_counts=True), strict=True):
+        findings.add(kind, entries[row], int(count))

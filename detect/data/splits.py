@@ -1,0 +1,213 @@
+"""Which pictures train, which choose the checkpoint, and which give the final score."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from detect.data.classes import join_classes
+from detect.data.names import UNSPLIT, role
+from detect.data.table import Dataset, Samples
+from detect.errors import UserError, suggest
+
+NONE = "none"
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The pictures of a run, on one list of classes."""
+
+    train: Samples
+    validation: Samples | None
+    test: Samples | None
+    description: str
+
+
+class _Part(NamedTuple):
+    name: str
+    samples: Samples
+
+
+def choose_splits(
+    datasets: Sequence[Dataset],
+    *,
+    validation: Dataset | None = None,
+    train_split: str | None = None,
+    val_split: str | None = None,
+    test_split: str | None = None,
+    holdout: float = 0.15,
+    seed: int = 0,
+) -> Splits:
+    """Joins sources into the splits of a run.
+
+    A name may join several with `+`, and "none" turns validation or test off. By default each
+    source gives its train, validation and test splits, and nothing that is trained on also
+    validates. A split named test never validates. Only an unsplit source has the share
+    `holdout` held out, and only if neither `validation` nor `val_split` is given.
+    """
+    if not 0 <= holdout < 1:
+        raise UserError(f"data.holdout is {holdout}, but must be at least 0 and below 1.")
+    if val_split and not validation and val_split != NONE:
+        _require(datasets, val_split)
+    if test_split and test_split != NONE:
+        _require([*datasets, *filter(None, [validation])], test_split)
+    train, val, test = [], [], []
+    sources = [*datasets, *filter(None, [validation])]
+
+    def parts(dataset: Dataset, names: Sequence[str]) -> list[_Part]:
+        suffix = f" of {dataset.source}" if len(sources) > 1 else ""
+        return [_Part(name + suffix, dataset.splits[name]) for name in names]
+
+    for index, dataset in enumerate(sources):
+        given = index == len(datasets)
+        trained = [] if given else _training_names(dataset, train_split)
+        if val_split == NONE or (validation and not given):
+            checked = []
+        elif given:
+            checked = (
+                _require([dataset], val_split) if val_split else _first(dataset, "val", "test")
+            )
+        else:
+            checked = _find(dataset, val_split) if val_split else _unseen(dataset, "val", trained)
+        tested = _find(dataset, test_split) if test_split else _unseen(dataset, "test", trained)
+        tested = [*dict.fromkeys(tested + [name for name in checked if role(name) == "test"])]
+
+        own = parts(dataset, trained)
+        unsplit = trained == [UNSPLIT] or (len(dataset.splits) == 1 and not train_split)
+        if unsplit and holdout and not validation and not val_split:
+            own, held = _hold_out(own[0], holdout, seed)
+            val += held
+        train += own
+        val += parts(dataset, [name for name in checked if role(name) != "test"])
+        test += parts(dataset, tested)
+
+    classes = join_classes(dataset.classes for dataset in sources)
+    joined = _join(train).with_classes(classes)
+    _require_labels(joined, train)
+    roles = {"Training": train, "validating": val, "testing": test}
+    return Splits(
+        train=joined,
+        validation=_join(val).with_classes(classes) if val else None,
+        test=_join(test).with_classes(classes) if test else None,
+        description="; ".join(f"{doing} on {_say(on)}" for doing, on in roles.items()) + ".",
+    )
+
+
+def evaluation_split(dataset: Dataset, name: str | None = None) -> tuple[str, Samples]:
+    """The named splits, joined; by default test, else validation, else the only one."""
+    return _select(dataset, _require([dataset], name) if name else _first(dataset, "test", "val"))
+
+
+def training_split(dataset: Dataset, name: str | None = None) -> tuple[str, Samples]:
+    """The named splits, joined; by default train, else trainval, else the only one."""
+    names = _require([dataset], name) if name else _first(dataset, "train", "trainval")
+    return _select(dataset, names)
+
+
+def originals(samples: Samples) -> list[str | None]:
+    """For each of Roboflow's copies (`NAME.rf.HASH`), the name of the picture it was made from."""
+    matches = (re.search(r"([^/\\]+)\.rf\.\w+", str(x)) for x in samples.pictures or samples.ids)
+    return [match and match[1] for match in matches]
+
+
+def _select(dataset: Dataset, names: list[str]) -> tuple[str, Samples]:
+    return "+".join(names), Samples.concatenate([dataset.splits[name] for name in names])
+
+
+def _lookup(dataset: Dataset, name: str) -> list[str]:
+    """The splits that one name stands for, in this source's spelling."""
+    if name in dataset.splits:
+        return [name]
+    alike = [split for split in dataset.splits if role(split) and role(split) == role(name)]
+    if not alike and role(name) == "trainval":
+        return _lookup(dataset, "train") + _lookup(dataset, "val")
+    return alike
+
+
+def _terms(dataset: Dataset, names: str) -> list[str]:
+    terms = [name.strip() for name in names.split("+")]
+    if {"train", "val"} <= {*map(role, terms)} and not _lookup(dataset, "train"):
+        return ["trainval" if role(term) in ("train", "val") else term for term in terms]
+    return terms
+
+
+def _find(dataset: Dataset, names: str) -> list[str]:
+    found = (split for name in _terms(dataset, names) for split in _lookup(dataset, name))
+    return list(dict.fromkeys(found))
+
+
+def _require(datasets: Sequence[Dataset], names: str) -> list[str]:
+    """What `names` finds in the first source. Each name must be in at least one of them."""
+    for name in _terms(datasets[0], names):
+        if not any(_lookup(dataset, name) for dataset in datasets):
+            sources = " and ".join(dataset.source for dataset in datasets)
+            choices = {split for dataset in datasets for split in dataset.splits}
+            raise UserError(f"No labelled split of {sources} is {name!r}. {suggest(name, choices)}")
+    return _find(datasets[0], names)
+
+
+def _first(dataset: Dataset, *roles: str) -> list[str]:
+    """The splits of the first role that the source has, or else its only split."""
+    for wanted in roles:
+        if found := [split for split in dataset.splits if role(split) == wanted]:
+            return found
+    if len(dataset.splits) == 1:
+        return list(dataset.splits)
+    raise UserError(
+        f"{dataset.source} has no split named {' or '.join(roles)}. Name one of "
+        f"{', '.join(dataset.splits)} with --split, or for training with --config.data.train_split."
+    )
+
+
+def _training_names(dataset: Dataset, names: str | None) -> list[str]:
+    if names and list(dataset.splits) != [UNSPLIT]:
+        return _require([dataset], names)
+    found = _first(dataset, "train", "trainval")
+    if role(found[0]) == "test":
+        raise UserError(
+            f"{dataset.source} has only a test split. To train on it all the same, pass "
+            f"--config.data.train_split={found[0]}."
+        )
+    return found
+
+
+def _unseen(dataset: Dataset, wanted: str, trained: list[str]) -> list[str]:
+    """The splits of a role, unless training has had them."""
+    seen = {*map(role, trained)}
+    return (
+        [] if wanted in seen or (wanted == "val" and "trainval" in seen) else _find(dataset, wanted)
+    )
+
+
+def _hold_out(part: _Part, share: float, seed: int) -> tuple[list[_Part], list[_Part]]:
+    """What trains and what validates. Copies of one picture stay on one side."""
+    samples = part.samples
+    groups = [name or str(id_) for name, id_ in zip(originals(samples), samples.ids, strict=True)]
+    # A hash orders them alike under every version of NumPy.
+    order = sorted({*groups}, key=lambda name: hashlib.sha256(f"{seed} {name!a}".encode()).digest())
+    if len(order) < 2:
+        return [part], []
+    held = {*order[: np.clip(round(share * len(order)), 1, len(order) - 1)]}
+    mask = np.array([group in held for group in groups])
+    return (
+        [_Part(f"{1 - share:.0%} of {part.name}", samples.take(~mask))],
+        [_Part(f"the other {share:.0%}, held out with seed {seed}", samples.take(mask))],
+    )
+
+
+def _require_labels(samples: Samples, parts: list[_Part]) -> None:
+    if (samples.difficult | samples.crowd).all() and (samples.image_labels < 0).all():
+        cause = "only crowd regions and difficult boxes" if len(samples.boxes) else "no boxes"
+        raise UserError(f"There is nothing to learn from {_say(parts)}: it has {cause}.")
+
+
+def _join(parts: list[_Part]) -> Samples:
+    return Samples.concatenate([part.samples for part in parts])
+
+
+def _say(parts: list[_Part]) -> str:
+    count = sum(len(part.samples) for part in parts)
+    return f"{' + '.join(part.name for part in parts)} ({count:,} pictures)" if parts else "nothing"

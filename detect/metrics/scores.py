@@ -1,0 +1,72 @@
+"""One entry point for every metric, and its result as a table."""
+
+from typing import Any
+
+import numpy as np
+
+from detect.errors import UserError, suggest
+from detect.metrics import coco, voc
+from detect.metrics.truth import Truth
+from detect.results import Results
+
+METRICS = {
+    "voc07": "VOC2007: 11-point AP at IoU 0.5",
+    "voc": "VOC2010 and later: all-point AP at IoU 0.5",
+    "coco": "COCO: 101-point AP over IoU 0.5 to 0.95, up to 100 detections a picture and class",
+}
+
+
+def score(metric: str, truth: Truth, results: Results) -> dict[str, Any]:
+    """Scores detections from 0 to 1, as `metric`, `protocol`, `map`, `recall` and `per_class`.
+
+    A class with no true box has an AP of None and stays out of the means. `recall` is the mean
+    over classes with every detection counted; for COCO it is AR100, and `stats` holds the twelve.
+    """
+    if metric not in METRICS:
+        raise UserError(f"There is no metric {metric!r}. {suggest(metric, METRICS)}")
+    results = _checked(results, truth)
+    extras = {}
+    if metric == "coco":
+        precisions, recalls, extras["stats"] = coco.evaluate(truth, results)
+    else:
+        average = voc.eleven_point if metric == "voc07" else voc.all_points
+        precisions, recalls = voc.evaluate(truth, results, average)
+    present = ~np.isnan(precisions)
+    return {
+        "metric": metric,
+        "protocol": METRICS[metric],
+        "map": float(precisions[present].mean()) if present.any() else 0.0,
+        "recall": float(recalls[present].mean()) if present.any() else 0.0,
+        "per_class": {
+            name: None if np.isnan(value) else float(value)
+            for name, value in zip(truth.classes, precisions, strict=True)
+        },
+        **extras,
+    }
+
+
+def describe(scores: dict[str, Any]) -> str:
+    """The result of `score` as a table for people."""
+    stats = zip(coco.STATS, scores.get("stats", ()), strict=False)
+    sections = [
+        scores["per_class"],
+        {name: None if value < 0 else value for name, value in stats},
+        {"mAP": scores["map"], "recall": scores["recall"]},
+    ]
+    width = max(len(name) for section in sections for name in section)
+
+    def line(name: str, value: float | None) -> str:
+        return f"  {name:<{width}}  {'absent' if value is None else f'{value:.4f}'}"
+
+    tables = ["\n".join(map(line, section, section.values())) for section in sections if section]
+    return METRICS[scores["metric"]] + "\n" + "\n\n".join(tables)
+
+
+def _checked(results: Results, truth: Truth) -> Results:
+    """The results in double precision, once their indices are known to fit the truth."""
+    rows, labels = np.asarray(results.rows, np.int64), np.asarray(results.labels, np.int64)
+    for name, values, known in (("rows", rows, truth.ids), ("labels", labels, truth.classes)):
+        if ((values < 0) | (values >= len(known))).any():
+            raise UserError(f"The detections' {name} must lie from 0 to {len(known) - 1}.")
+    boxes = np.asarray(results.boxes, np.float64).reshape(-1, 4)
+    return Results(rows, boxes, np.asarray(results.scores, np.float64), labels)
