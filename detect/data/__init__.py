@@ -1,5 +1,6 @@
 """Annotated pictures of any usual format, as one checked table of samples."""
 
+from detect.data.checking import check, describe, inspect
 from detect.data.detections import read_detections, write_detections
 from detect.data.images import decode, find_pictures
 from detect.data.reading import read
@@ -10,10 +11,13 @@ __all__ = [
     "Dataset",
     "Samples",
     "Splits",
+    "check",
     "choose_splits",
     "decode",
+    "describe",
     "evaluation_split",
     "find_pictures",
+    "inspect",
     "read",
     "read_detections",
     "training_split",

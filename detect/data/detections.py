@@ -9,9 +9,8 @@ import numpy as np
 
 from detect.data.classes import match_classes
 from detect.data.files import number, read_json, read_lines, suffix_of, walk
-from detect.data.images import is_picture
-from detect.data.names import portable
-from detect.data.table import Id, Samples
+from detect.data.names import stem_of
+from detect.data.table import Id, Samples, id_key
 from detect.errors import UserError, suggest
 from detect.progress import log
 from detect.results import Results
@@ -72,11 +71,6 @@ def write_detections(path: str | Path, results: Results, truth: Samples, format:
         path.write_text(json.dumps(records), encoding="utf-8")
 
 
-def id_key(value: Any) -> str:
-    """One spelling for the ids 7, 7.0 and "7"."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
 class _Pictures:
     """Finds a picture's row by its id, or by a file name whose stem is that id."""
 
@@ -87,8 +81,7 @@ class _Pictures:
 
     def row(self, id_: Any) -> int:
         key = id_key(id_)
-        if key not in self.rows and is_picture(name := portable(key)):
-            key = name.stem
+        key = key if key in self.rows else stem_of(key)
         if key in self.repeated:
             raise UserError(f"several pictures of the split have the id {key}.")
         if key not in self.rows:

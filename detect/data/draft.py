@@ -3,11 +3,13 @@
 import enum
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from detect.data.classes import join_classes
 from detect.data.images import Header
+from detect.data.names import stem_of
 from detect.data.table import Id, Picture
 from detect.errors import UserError
 
@@ -47,9 +49,13 @@ class Entry:
 
     def __str__(self) -> str:
         """The file, and the picture within it if the file describes several."""
-        if not self.name or Path(self.origin).stem == self.id:
-            return str(self.origin)
-        return f"{self.origin} ({self.name})"
+        own_file = not self.name or stem_of(self.name) == Path(self.origin).stem
+        return str(self.origin) if own_file else f"{self.origin} ({self.name})"
+
+    @staticmethod
+    def background(picture: Path, splits: tuple[str, ...] = ()) -> "Entry":
+        """The entry of a picture that has no label file."""
+        return Entry(picture.stem, picture, labelled=False, splits=splits, picture=picture)
 
 
 @dataclass
@@ -61,6 +67,17 @@ class Draft:
     classes: Sequence[str] | None = None  # None if the format does not list them
     metric: str = "voc"
     category_ids: dict[Path | str, dict[str, Id]] = field(default_factory=dict)  # by origin
+
+    @staticmethod
+    def join(drafts: Sequence["Draft"]) -> "Draft":
+        """Files of one format as one draft. Classes keep the order of the one with most entries."""
+        lists = [draft.classes for draft in sorted(drafts, key=lambda draft: -len(draft.entries))]
+        return replace(
+            drafts[0],
+            entries=[entry for draft in drafts for entry in draft.entries],
+            classes=join_classes(filter(None, lists)) if all(lists) else None,
+            category_ids={k: v for draft in drafts for k, v in draft.category_ids.items()},
+        )
 
 
 class NotAnnotations(UserError):

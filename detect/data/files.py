@@ -13,16 +13,20 @@ import yaml
 from lxml import etree
 
 from detect.errors import UserError
+from detect.progress import log
 
 MAX_FILE_BYTES = 2**31
 MAX_YAML_BYTES = 2**24
 
-_CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+_CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 
-def walk(folder: Path) -> list[Path]:
-    """The files under `folder`, through links and without hidden ones, in a portable order."""
-    files: list[Path] = []
+def walk(folder: Path, *, depth: float = math.inf, folders: bool = False) -> list[Path]:
+    """The files under `folder`, through links and without hidden ones, in a portable order.
+
+    `depth` limits how many folders down it goes, and `folders` lists those too.
+    """
+    found: list[Path] = []
 
     def visit(folder: Path, above: frozenset[Path]) -> None:
         if (real := folder.resolve()) in above:
@@ -30,20 +34,19 @@ def walk(folder: Path) -> list[Path]:
         try:
             with os.scandir(folder) as listing:
                 children = sorted((child.name, child.is_dir()) for child in listing)
-        except PermissionError as error:
-            if folder.name in ("lost+found", "System Volume Information"):
-                return
-            raise UserError(f"{folder}: cannot be listed ({error.strerror}).") from None
+        except OSError as error:
+            log.warning("%s is left out: it cannot be listed (%s).", folder, error.strerror)
+            return
         for name, is_folder in children:
             if name.startswith(".") or name in _CLUTTER:
                 continue
-            if is_folder:
+            if folders or not is_folder:
+                found.append(folder / name)
+            if is_folder and len(above) < depth:
                 visit(folder / name, above | {real})
-            else:
-                files.append(folder / name)
 
     visit(folder, frozenset())
-    return files
+    return found
 
 
 def suffix_of(path: Path) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from detect.errors import UserError
 
 EXAMPLES = 3
+ERRORS_SHOWN = 50
 
 REPAIRS = {
     "missing_picture": "labels left out because their picture is gone",
@@ -23,7 +24,7 @@ REPAIRS = {
     "class_case": "labels matched to a class that differs only in case",
     "other_class": "labels left out because their class was not asked for",
     "shape_to_box": "polygons and other shapes replaced by the box around them",
-    "shape_without_area": "points and lines left out",
+    "shape_without_area": "points, lines and tags left out",
     "swapped_corners": "boxes with swapped corners put in order",
     "clipped_box": "boxes clipped to the picture",
     "empty_box": "boxes of no area removed",
@@ -33,8 +34,8 @@ REPAIRS = {
 NOTES = {
     "empty_labels": "pictures labelled as empty, kept as background",
     "no_label_file": "pictures with no label file, kept as background",
-    "unlisted": "files left out because no list or table names them",
-    "unlabelled_split": "test splits left out because they have no labels",
+    "unlisted": "files left out because no list or label names them",
+    "unlabelled_split": "splits left out because they have no labels",
     "ignored_file": "files that hold no boxes in a known format",
     "dark_picture": "16-bit pictures that are nearly black in 8 bits; stretch their range",
     "similar_classes": "groups of classes that differ only in case, kept apart",
@@ -75,3 +76,10 @@ class Findings:
             yield
         except UserError as error:
             self.refuse(str(error))
+
+
+def list_errors(errors: list[str]) -> str:
+    """One refusal a line, up to what a person will read."""
+    more = len(errors) - ERRORS_SHOWN
+    last = [f"... and {more:,} more, which `detect check --json` lists."] if more > 0 else []
+    return "\n  ".join(errors[:ERRORS_SHOWN] + last)

@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import cv2
@@ -12,14 +12,11 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from detect.data.files import walk
+from detect.data.names import is_picture
 from detect.errors import UserError
 
 # Pillow knows more formats, and opens some of them by running another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
-_SUFFIXES = {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".webp", ".tif", ".tiff"),
-    *(".gif", ".ppm", ".pgm", ".jp2", ".avif", ".heic", ".heif"),
-}
 _JPEG_END = b"\xff\xd9"
 _JPEG_REDUCTIONS = {
     8: cv2.IMREAD_REDUCED_COLOR_8,
@@ -59,10 +56,6 @@ class Header(NamedTuple):
     @property
     def upright(self) -> tuple[int, int]:
         return self.stored[::-1] if self.turn.transpose else self.stored
-
-
-def is_picture(path: PurePath) -> bool:
-    return path.suffix.lower() in _SUFFIXES
 
 
 def find_pictures(folder: str | Path) -> list[Path]:

@@ -6,6 +6,10 @@ from pathlib import PurePath
 
 UNSPLIT = "all"
 
+_PICTURE_SUFFIXES = {
+    *("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "bmp", "webp", "tif", "tiff", "gif"),
+    *("ppm", "pgm", "jp2", "avif", "heic", "heif"),
+}
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -20,6 +24,10 @@ _FILLERS = PICTURE_WORDS | LABEL_WORDS | {"set", "data", "obj"}
 def role(split: str) -> str | None:
     """Whether a split is train, val, test or trainval, under any usual spelling."""
     return _ROLES.get(split.lower())
+
+
+def usual_order(split: str) -> int:
+    return ["train", "val", "trainval", "test", None].index(role(split))
 
 
 def words(name: str) -> list[str]:
@@ -54,3 +62,14 @@ def place(folder: PurePath) -> tuple[str, ...]:
 def portable(name: str) -> PurePath:
     """A path written on any system."""
     return PurePath(name.strip().replace("\\", "/"))
+
+
+def is_picture(path: PurePath) -> bool:
+    return path.suffix[1:].lower() in _PICTURE_SUFFIXES
+
+
+def stem_of(name: str) -> str:
+    """A picture's name without its folders and its suffix, if it has those: `a.b` stays whole."""
+    name = name.strip().replace("\\", "/").rpartition("/")[2]
+    stem, _, suffix = name.rpartition(".")
+    return stem if stem and suffix.lower() in _PICTURE_SUFFIXES else name

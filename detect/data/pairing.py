@@ -1,21 +1,90 @@
 """Finding the picture that belongs to each label."""
 
+import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path, PurePath
+from typing import Any
 
 from detect.data.draft import Entry
 from detect.data.files import walk
 from detect.data.findings import Findings
-from detect.data.images import find_pictures, is_picture
-from detect.data.names import PICTURE_WORDS, place, portable, split_of_folder, words
-from detect.errors import UserError
+from detect.data.images import find_pictures
+from detect.data.names import (
+    LABEL_WORDS,
+    PICTURE_WORDS,
+    is_picture,
+    place,
+    portable,
+    role,
+    split_of_folder,
+    split_of_path,
+    stem_of,
+    words,
+)
+
+
+class Pictures:
+    """Picture files, found by the names that labels give them. Suffixes need not agree."""
+
+    def __init__(self, paths: Sequence[Path], root: Path):
+        self.paths = paths
+        self.root = root
+        self._by_stem = defaultdict(list)
+        for path in paths:
+            self._by_stem[_key(path.name)].append(path)
+
+    def has(self, name: str) -> bool:
+        return _key(name) in self._by_stem
+
+    def find(self, entries: Sequence[Entry], findings: Findings) -> None:
+        """Gives each entry that has no picture yet the one that its `name` fits best."""
+        claims = defaultdict(list)
+        for entry in entries:
+            if not entry.picture:
+                _give(entry, self._fitting(entry), findings)
+            claims[entry.origin, entry.picture].append(entry)
+        # With `a/1.jpg` gone, its entry must not take `b/1.jpg` from the entry that names it.
+        for (_, picture), rivals in claims.items():
+            if len(rivals) > 1 and isinstance(picture, Path):
+                tails = [_shared_tail(picture, portable(rival.name)) for rival in rivals]
+                for rival, tail in zip(rivals, tails, strict=True):
+                    rival.picture = picture if tail == max(tails) else None
+
+    def pair(self, entries: Sequence[Entry], findings: Findings) -> None:
+        """Gives the entry of each label file the picture with that file's stem.
+
+        It is the one in the same folder or its twin (`labels` and `images`), or else the
+        nearest that no label has claimed in that way.
+        """
+        origins = [Path(entry.origin) for entry in entries]
+        keys = [(place(origin.parent), _key(origin.stem)) for origin in origins]
+        twins: dict[tuple, list[Path]] = {key: [] for key in keys}
+        free: dict[str, list[Path]] = defaultdict(list)
+        for stem, paths in self._by_stem.items():
+            for path in paths:
+                twins.get((place(path.parent), stem), free[stem]).append(path)
+        for entry, origin, key in zip(entries, origins, keys, strict=True):
+            _give(entry, twins[key] or self._in_split_of(origin, free[key[1]]), findings)
+
+    def _fitting(self, entry: Entry) -> list[Path]:
+        found, wanted = self._by_stem.get(_key(entry.name), []), portable(entry.name)
+        if len(wanted.parts) == 1:
+            found = self._in_split_of(Path(entry.origin), found)
+        return _best(found, [_shared_tail(path, wanted) for path in found]) if found[1:] else found
+
+    def _in_split_of(self, origin: Path, found: list[Path]) -> list[Path]:
+        """A label in the folder of one split never takes a picture from that of another."""
+        if not (own := split_of_path(origin.parent, self.root)):
+            return found
+        splits = (split_of_path(path.parent, self.root) or own for path in found)
+        return [path for path, split in zip(found, splits, strict=True) if role(split) == role(own)]
 
 
 class Folder:
-    """The folder of a source: its files, listed once, and the pictures that go with them."""
+    """The folder of a source: its files, listed once, and the places where pictures may be."""
 
     def __init__(self, root: Path, images: Path | None = None):
         self.root = root
@@ -25,127 +94,90 @@ class Folder:
     def files(self) -> list[Path]:
         return walk(self.root)
 
-    @cached_property
-    def pictures(self) -> list[Path]:
-        """Those under `images`; else those under the root; else those right beside it."""
-        if self.images:
-            return find_pictures(self.images)
-        return [path for path in self.files if is_picture(path)] or self._pictures_nearby()
-
     @property
     def searched(self) -> str:
         return f"under {self.images}" if self.images else f"under and beside {self.root}"
 
-    def _pictures_nearby(self) -> list[Path]:
-        """From `labels/train`, looks in `images/train`; from `annotations`, in `val2017` too."""
-        split = split_of_folder(self.root.name)
-        for parent in self.root.parents[: 2 if split else 1]:
-            found = []
-            for path in sorted(parent.iterdir(), key=lambda path: path.name):
-                if path.is_dir() and _suggests_pictures(path.name):
-                    found += find_pictures(path / self.root.name if _has(path, self.root) else path)
-                elif is_picture(path) and not path.name.startswith("."):
-                    found.append(path)
-            if found:
-                return found
-        return []
+    @cached_property
+    def inside(self) -> Pictures:
+        """The pictures under `images` if it is given, else those under the root."""
+        files = walk(self.images) if self.images else self.files
+        return Pictures([path for path in files if is_picture(path)], self.images or self.root)
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[Path]]:
-        return _group(self.pictures)
+    def beside(self) -> Pictures:
+        """From `annotations`, those of `images` or `val2017`; from `labels/a`, of `images/a`."""
+        nested = {self.root.name.lower(), self.root.parent.name.lower()} & LABEL_WORDS
+        for parent in self.root.parents[: 2 if nested or split_of_folder(self.root.name) else 1]:
+            found = []
+            for path in walk(parent, depth=0, folders=True):
+                if is_picture(path):
+                    found.append(path)
+                elif _suggests_pictures(path.name) and path.is_dir() and path != self.root:
+                    twin = path / self.root.name
+                    found += find_pictures(twin if twin.is_dir() else path)
+            if found:
+                return Pictures(found, parent)
+        return Pictures([], self.root)
 
-    def named(self, name: str, origin: Path) -> Path | None:
-        """The picture that the file `origin` calls `name`, with or without folders and suffix."""
-        wanted = portable(name)
-        found = self._by_stem.get(_key(wanted.stem if is_picture(wanted) else wanted.name), [])
-        if len(found) > 1:
-            found = _best(found, [_shared_tail(path, wanted) for path in found])
-        return _only(_nearest(found, origin), f"{origin} ({name})")
+    def pictures_for(self, names: Sequence[str]) -> Pictures:
+        """The pictures inside, unless the names are only to be found beside the folder."""
+        if self.images or any(map(self.inside.has, names)) or not any(map(self.beside.has, names)):
+            return self.inside
+        return self.beside
 
-    def pair(self, entries: Sequence[Entry], findings: Findings) -> None:
-        """Gives each label file the picture with its stem.
-
-        That is the one in the same folder or its twin (`labels` and `images`), or else the
-        nearest that no label has claimed in that way.
-        """
-        twins = defaultdict(list)
-        for path in self.pictures:
-            twins[place(path.parent), _key(path.stem)].append(path)
-        origins = [Path(entry.origin) for entry in entries]
-        keys = [(place(origin.parent), _key(origin.stem)) for origin in origins]
-        free = _group(path for key in twins.keys() - keys for path in twins[key])
-        for entry, origin, key in zip(entries, origins, keys, strict=True):
-            found = twins.get(key) or free.get(key[1], [])
-            if not found and is_picture(Path(origin.stem)):  # dog.jpg.xml
-                found = [p for p in free.get(_key(Path(origin.stem).stem), []) if p.name == key[1]]
-            try:
-                entry.picture = _only(_nearest(found, origin), origin)
-            except UserError as error:
-                entry.picture = found[0]
-                findings.refuse(str(error))
-
-    def unlabelled(self, entries: Iterable[Entry]) -> list[Path]:
-        """The pictures that have no entry and share a folder with one that has."""
-        taken = {entry.picture for entry in entries if isinstance(entry.picture, Path)}
-        folders = {path.parent for path in taken}
-        return [path for path in self.pictures if path not in taken and path.parent in folders]
-
-
-def background(picture: Path, splits: tuple[str, ...] = ()) -> Entry:
-    """The entry of a picture that has no label file."""
-    return Entry(picture.stem, picture, picture=picture, labelled=False, splits=splits)
+    def find(self, entries: Sequence[Entry], findings: Findings) -> None:
+        """Gives each entry the picture at its `name`, or else the one that the name fits best."""
+        for entry in () if self.images else entries:
+            path = os.path.normpath(Path(entry.origin).parent / portable(entry.name))
+            if os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises on an impossible name.
+                entry.picture = Path(path)
+        if not all(entry.picture for entry in entries):
+            self.pictures_for([entry.name for entry in entries]).find(entries, findings)
 
 
 def _suggests_pictures(name: str) -> bool:
     return bool(PICTURE_WORDS.intersection(words(name)) or split_of_folder(name))
 
 
-def _has(folder: Path, twin: Path) -> bool:
-    return (folder / twin.name).is_dir()
-
-
-def _key(stem: str) -> str:
+def _key(name: str) -> str:
     """macOS stores accents apart from their letters, and most label files do not."""
-    return unicodedata.normalize("NFC", stem)
-
-
-def _group(paths: Iterable[Path]) -> dict[str, list[Path]]:
-    groups = defaultdict(list)
-    for path in paths:
-        groups[_key(path.stem)].append(path)
-    return groups
+    return unicodedata.normalize("NFC", stem_of(name))
 
 
 def _shared_tail(path: PurePath, other: PurePath) -> int:
     """How many names two paths have in common at their ends."""
     pairs = zip(reversed(path.parts), reversed(other.parts), strict=False)
-    return next((n for n, (a, b) in enumerate(pairs) if a != b), len(other.parts))
+    return next((n for n, (a, b) in enumerate(pairs) if a.lower() != b.lower()), len(other.parts))
 
 
-def _nearest(found: list[Path], origin: Path) -> list[Path]:
-    """Those beside `origin`, or else those whose folders share most of its path's words."""
-    if len(found) < 2:
-        return found
-    own = {*origin.parent.parts, *words(origin.stem), *words(origin.parent.name)}
-
-    def nearness(path: Path) -> tuple[bool, int, bool]:
-        folder = path.parent
-        shared = own.intersection([*folder.parts, *words(folder.name), *words(folder.parent.name)])
-        return folder == origin.parent, len(shared), folder.name.lower() in PICTURE_WORDS
-
-    return _best(found, [nearness(path) for path in found])
-
-
-def _best(found: list[Path], merits: list) -> list[Path]:
-    best = max(merits)
-    return [path for path, merit in zip(found, merits, strict=True) if merit == best]
-
-
-def _only(found: list[Path], label: object) -> Path | None:
+def _give(entry: Entry, found: list[Path], findings: Findings) -> None:
+    """Takes the candidate beside the entry's file, or else the one whose path is most like it."""
     if len(found) > 1:
-        first, second = sorted(found)[:2]
-        raise UserError(
-            f"{label}: fits both {first} and {second}. Remove one, or name the right folder "
+        origin = Path(entry.origin)
+        own = _terms(origin.with_suffix(""))
+        nearness = [
+            (
+                folder == origin.parent,
+                len(own & _terms(folder)),
+                folder.name.lower() in PICTURE_WORDS,
+            )
+            for folder in (path.parent for path in found)
+        ]
+        found = _best(found, nearness)
+    if len(found) > 1:
+        findings.refuse(
+            f"{entry}: fits both {found[0]} and {found[1]}. Remove one, or name the right folder "
             "with --images."
         )
-    return found[0] if found else None
+    if found:
+        entry.picture = found[0]
+
+
+def _terms(path: Path) -> set[str]:
+    return {*path.parts, *(role(word) or word for name in path.parts[-2:] for word in words(name))}
+
+
+def _best(found: list[Path], merits: Sequence[Any]) -> list[Path]:
+    best = max(merits)
+    return [path for path, merit in zip(found, merits, strict=True) if merit == best]

@@ -6,13 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from detect.data.findings import Findings
+from detect.data.findings import Findings, list_errors
 from detect.data.repair import SIZE_MISMATCHES, measure_pictures, tabulate
 from detect.data.sources import gather
 from detect.data.table import Dataset
 from detect.errors import UserError, suggest
-
-_ERRORS_SHOWN = 50
 
 
 class Refused(UserError):
@@ -20,12 +18,8 @@ class Refused(UserError):
 
     def __init__(self, dataset: Dataset):
         errors = dataset.findings.errors
-        lines = errors[:_ERRORS_SHOWN]
-        if len(errors) > _ERRORS_SHOWN:
-            lines.append(f"... and {len(errors) - _ERRORS_SHOWN} more: see `detect check --json`.")
-        if len(errors) > 1:
-            lines.insert(0, f"{dataset.source} has {len(errors)} problems:")
-        super().__init__("\n  ".join(lines))
+        title = f"{dataset.source} has {len(errors):,} problems:\n  " if len(errors) > 1 else ""
+        super().__init__(title + list_errors(errors))
         self.dataset = dataset
 
 

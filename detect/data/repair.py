@@ -12,6 +12,7 @@ from detect.data.classes import by_case, match_classes
 from detect.data.draft import Draft, Entry, Units
 from detect.data.findings import Findings
 from detect.data.images import Header, Turn, measure
+from detect.data.names import usual_order
 from detect.data.table import Samples, box_areas, to_offsets
 from detect.errors import UserError, suggest
 from detect.progress import track
@@ -91,7 +92,8 @@ def tabulate(
             for split in entry.splits:
                 rows[split].append(row)
     splits = {}
-    for name, chosen in rows.items():
+    for name in sorted(rows, key=usual_order):
+        chosen = rows[name]
         ids = draft.category_ids.get(entries[chosen[0]].origin, {})
         renamed = {classes[labels[k]] if labels[k] >= 0 else k: id_ for k, id_ in ids.items()}
         splits[name] = replace(table.take(chosen), category_ids=renamed)
@@ -111,7 +113,7 @@ def _label(
     used |= {entry.label for entry in draft.entries if entry.label}
     listed = sorted(used) if draft.classes is None else draft.classes
     classes = tuple(dict.fromkeys(name.strip() for name in subset or listed))
-    names = sorted(used.union(listed))
+    names = sorted(used.union(listed, *draft.category_ids.values()))
     labels = dict(zip(names, match_classes(names, classes).tolist(), strict=True))
 
     for spellings in by_case(classes).values():
@@ -167,11 +169,17 @@ def _to_pixels(table: Samples, entries: list[Entry], findings: Findings) -> None
             f"all {len(boxes)}. The numbers probably follow another convention than this "
             "format's, such as x, y, width, height in place of corners. Export them again."
         )
+    units = np.array([entry.units for entry in entries], int)[rows]
+    in_pixels = units != Units.FRACTIONS
+    if in_pixels.any() and boxes[in_pixels].max() <= 1 and (boxes[in_pixels] % 1).any():
+        findings.refuse(
+            f"{entries[rows[in_pixels][0]]}: no coordinate here or in the other labels is above 1. "
+            "They are probably fractions of the picture, but this format holds pixels."
+        )
     _count("swapped_corners", rows[swapped], entries, findings)
     boxes[:] = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
-    units = np.array([entry.units for entry in entries], int)[rows]
     boxes[units == Units.VOC, :2] -= 1
-    boxes[units == Units.FRACTIONS] *= _far_corners(table)[units == Units.FRACTIONS]
+    boxes[~in_pixels] *= _far_corners(table)[~in_pixels]
 
 
 def _fit_to_picture(

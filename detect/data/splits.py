@@ -1,14 +1,15 @@
 """Which pictures train, which choose the checkpoint, and which give the final score."""
 
 import hashlib
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
 
 from detect.data.classes import join_classes
+from detect.data.copies import originals, shared_pictures
 from detect.data.names import UNSPLIT, role
 from detect.data.table import Dataset, Samples
 from detect.errors import UserError, suggest
@@ -50,50 +51,35 @@ def choose_splits(
     """
     if not 0 <= holdout < 1:
         raise UserError(f"data.holdout is {holdout}, but must be at least 0 and below 1.")
-    if val_split and not validation and val_split != NONE:
-        _require(datasets, val_split)
+    sources = [*datasets, validation] if validation else datasets
+    if val_split and val_split != NONE:
+        _require([validation] if validation else datasets, val_split)
     if test_split and test_split != NONE:
-        _require([*datasets, *filter(None, [validation])], test_split)
-    train, val, test = [], [], []
-    sources = [*datasets, *filter(None, [validation])]
+        _require(sources, test_split)
 
-    def parts(dataset: Dataset, names: Sequence[str]) -> list[_Part]:
+    def parts(dataset: Dataset, names: Iterable[str]) -> list[_Part]:
         suffix = f" of {dataset.source}" if len(sources) > 1 else ""
-        return [_Part(name + suffix, dataset.splits[name]) for name in names]
+        return [_Part(name + suffix, dataset.splits[name]) for name in dict.fromkeys(names)]
 
-    for index, dataset in enumerate(sources):
-        given = index == len(datasets)
-        trained = [] if given else _training_names(dataset, train_split)
-        if val_split == NONE or (validation and not given):
-            checked = []
-        elif given:
-            checked = (
-                _require([dataset], val_split) if val_split else _first(dataset, "val", "test")
-            )
-        else:
-            checked = _find(dataset, val_split) if val_split else _unseen(dataset, "val", trained)
-        tested = _find(dataset, test_split) if test_split else _unseen(dataset, "test", trained)
-        tested = [*dict.fromkeys(tested + [name for name in checked if role(name) == "test"])]
-
+    train, val, test = [], [], []
+    for dataset in datasets:
+        trained = _training_names(dataset, train_split)
+        checked = [] if validation else _unseen(dataset, val_split, "val", trained)
+        tested = _unseen(dataset, test_split, "test", trained)
         own = parts(dataset, trained)
         unsplit = trained == [UNSPLIT] or (len(dataset.splits) == 1 and not train_split)
         if unsplit and holdout and not validation and not val_split:
             own, held = _hold_out(own[0], holdout, seed)
             val += held
         train += own
-        val += parts(dataset, [name for name in checked if role(name) != "test"])
-        test += parts(dataset, tested)
-
-    classes = join_classes(dataset.classes for dataset in sources)
-    joined = _join(train).with_classes(classes)
-    _require_labels(joined, train)
-    roles = {"Training": train, "validating": val, "testing": test}
-    return Splits(
-        train=joined,
-        validation=_join(val).with_classes(classes) if val else None,
-        test=_join(test).with_classes(classes) if test else None,
-        description="; ".join(f"{doing} on {_say(on)}" for doing, on in roles.items()) + ".",
-    )
+        val += parts(dataset, filterfalse(_is_test, checked))
+        test += parts(dataset, [*tested, *filter(_is_test, checked)])
+    if validation:
+        checked = _find(validation, val_split) if val_split else _first(validation, "val", "test")
+        tested = _find(validation, test_split) if test_split else []
+        val += parts(validation, filterfalse(_is_test, checked))
+        test += parts(validation, [*tested, *filter(_is_test, checked)])
+    return _assemble(train, val, test, join_classes(dataset.classes for dataset in sources))
 
 
 def evaluation_split(dataset: Dataset, name: str | None = None) -> tuple[str, Samples]:
@@ -105,12 +91,6 @@ def training_split(dataset: Dataset, name: str | None = None) -> tuple[str, Samp
     """The named splits, joined; by default train, else trainval, else the only one."""
     names = _require([dataset], name) if name else _first(dataset, "train", "trainval")
     return _select(dataset, names)
-
-
-def originals(samples: Samples) -> list[str | None]:
-    """For each of Roboflow's copies (`NAME.rf.HASH`), the name of the picture it was made from."""
-    matches = (re.search(r"([^/\\]+)\.rf\.\w+", str(x)) for x in samples.pictures or samples.ids)
-    return [match and match[1] for match in matches]
 
 
 def _select(dataset: Dataset, names: list[str]) -> tuple[str, Samples]:
@@ -166,7 +146,7 @@ def _training_names(dataset: Dataset, names: str | None) -> list[str]:
     if names and list(dataset.splits) != [UNSPLIT]:
         return _require([dataset], names)
     found = _first(dataset, "train", "trainval")
-    if role(found[0]) == "test":
+    if _is_test(found[0]):
         raise UserError(
             f"{dataset.source} has only a test split. To train on it all the same, pass "
             f"--config.data.train_split={found[0]}."
@@ -174,12 +154,15 @@ def _training_names(dataset: Dataset, names: str | None) -> list[str]:
     return found
 
 
-def _unseen(dataset: Dataset, wanted: str, trained: list[str]) -> list[str]:
-    """The splits of a role, unless training has had them."""
+def _unseen(dataset: Dataset, names: str | None, default: str, trained: list[str]) -> list[str]:
+    """The named splits; else those of the role `default`, unless training has had them."""
     seen = {*map(role, trained)}
-    return (
-        [] if wanted in seen or (wanted == "val" and "trainval" in seen) else _find(dataset, wanted)
-    )
+    seen |= {"val"} if "trainval" in seen else set()
+    return [] if not names and default in seen else _find(dataset, names or default)
+
+
+def _is_test(name: str) -> bool:
+    return role(name) == "test"
 
 
 def _hold_out(part: _Part, share: float, seed: int) -> tuple[list[_Part], list[_Part]]:
@@ -198,14 +181,22 @@ def _hold_out(part: _Part, share: float, seed: int) -> tuple[list[_Part], list[_
     )
 
 
-def _require_labels(samples: Samples, parts: list[_Part]) -> None:
-    if (samples.difficult | samples.crowd).all() and (samples.image_labels < 0).all():
-        cause = "only crowd regions and difficult boxes" if len(samples.boxes) else "no boxes"
-        raise UserError(f"There is nothing to learn from {_say(parts)}: it has {cause}.")
+def _assemble(
+    train: list[_Part], val: list[_Part], test: list[_Part], classes: tuple[str, ...]
+) -> Splits:
+    def join(parts: list[_Part]) -> Samples:
+        return Samples.concatenate([part.samples.with_classes(classes) for part in parts])
 
-
-def _join(parts: list[_Part]) -> Samples:
-    return Samples.concatenate([part.samples for part in parts])
+    trained = join(train)
+    if (trained.difficult | trained.crowd).all() and (trained.image_labels < 0).all():
+        cause = "only crowd regions and difficult boxes" if len(trained.boxes) else "no boxes"
+        raise UserError(f"There is nothing to learn from {_say(train)}: it has {cause}.")
+    validation, tested = (join(parts) if parts else None for parts in (val, test))
+    text = f"Training on {_say(train)}; validating on {_say(val)}; testing on {_say(test)}."
+    for name, samples in (("validation", validation), ("test", tested)):
+        if samples and (count := len(shared_pictures(trained, samples))):
+            text += f" Of the {name} pictures, {count:,} are also trained on."
+    return Splits(trained, validation, tested, text)
 
 
 def _say(parts: list[_Part]) -> str:

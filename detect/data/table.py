@@ -161,6 +161,11 @@ class Dataset:
     findings: Findings = field(default_factory=Findings)
 
 
+def id_key(id_: Any) -> str:
+    """One spelling for the ids 7, 7.0 and "7"."""
+    return str(int(id_) if isinstance(id_, float) and id_.is_integer() else id_)
+
+
 def to_offsets(counts: ArrayLike) -> np.ndarray:
     """Where each run starts, and the last one ends, given the runs' lengths."""
     return np.append(0, np.cumsum(counts, dtype=np.int64))

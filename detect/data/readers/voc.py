@@ -9,9 +9,8 @@ from lxml import etree
 from detect.data.draft import Draft, Entry, Object, Units, flag, stated_size
 from detect.data.files import number, read_lines
 from detect.data.findings import Findings
-from detect.data.images import is_picture
-from detect.data.names import portable, role
-from detect.data.pairing import Folder, background
+from detect.data.names import portable, role, stem_of
+from detect.data.pairing import Folder
 from detect.errors import UserError
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -20,10 +19,11 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 def parse(root: etree._Element, path: Path, findings: Findings) -> Draft:
     """One `<annotation>`. Only an object's own name and box are read, not those of its parts."""
     size = _texts(root.find("{*}size"))
+    name, location = (root.findtext(tag, "").strip() for tag in ("{*}filename", "{*}path"))
     entry = Entry(
         id=path.stem,
         origin=path,
-        name=(root.findtext("{*}filename") or "").strip(),
+        name=location if location and portable(location).name == name else name,
         size=stated_size(size.get("height"), size.get("width")),
         units=Units.VOC,
     )
@@ -53,28 +53,37 @@ def _texts(element: etree._Element | None) -> dict[str, str]:
     return {child.tag.rpartition("}")[2]: (child.text or "").strip() for child in children}
 
 
-def apply_lists(draft: Draft, folder: Folder, findings: Findings) -> None:
-    """Splits paired entries by the lists in `ImageSets`, if there are any, year by year."""
+def apply_lists(draft: Draft, folder: Folder, findings: Findings, only: Path | None = None) -> bool:
+    """Splits paired entries by the lists in `ImageSets`, year by year. False if there are none."""
     lists = defaultdict(list)
-    for path in folder.files:
-        if path.suffix.lower() == ".txt" and (year := _devkit_of(path)):
+    for path in [only] if only else folder.files:
+        if year := devkit_of(path):
             lists[year].append(path)
     for year, paths in lists.items():
         entries = {str(e.id): e for e in draft.entries if year in Path(e.origin).parents}
         late = _is_2010_or_later(year, entries)
         draft.metric = draft.metric if late else "voc07"
+        known = len(entries)
         for path in paths:
             with findings.collecting():
-                draft.entries += _apply_list(path, entries, late, folder, findings)
-    if any(entry.splits for entry in draft.entries):
-        for entry in draft.entries:
-            if not entry.splits:
-                findings.add("unlisted", entry)
-        draft.entries = [entry for entry in draft.entries if entry.splits]
+                _apply_list(path, entries, late, findings)
+        without_xml = list(entries.values())[known:]
+        if without_xml:
+            folder.find(without_xml, findings)
+        draft.entries += without_xml
+    if not any(entry.splits for entry in draft.entries):
+        return False
+    for entry in draft.entries:
+        if not entry.splits:
+            findings.add("unlisted", entry)
+    draft.entries = [entry for entry in draft.entries if entry.splits]
+    return True
 
 
-def _devkit_of(path: Path) -> Path | None:
-    """The folder that a list of `ImageSets/Main`, or of `ImageSets` itself, belongs to."""
+def devkit_of(path: Path) -> Path | None:
+    """The folder that a list in `ImageSets/Main`, or in `ImageSets` itself, belongs to."""
+    if path.suffix.lower() != ".txt":
+        return None
     sets = path.parent.parent if path.parent.name.lower() == "main" else path.parent
     return sets.parent if sets.name.lower() == "imagesets" else None
 
@@ -85,32 +94,21 @@ def _is_2010_or_later(year: Path, entries: dict[str, Entry]) -> bool:
     return any(re.fullmatch(r"201[012]_\d{6}", stem) for stem in entries)
 
 
-def _apply_list(
-    path: Path, entries: dict[str, Entry], late: bool, folder: Folder, findings: Findings
-) -> list[Entry]:
-    """Puts the listed entries in a split. Returns new ones for listed pictures with no XML."""
+def _apply_list(path: Path, entries: dict[str, Entry], late: bool, findings: Findings) -> None:
+    """Puts the listed entries in a split, adding one for each listed picture that has no XML."""
     lines = [line for _, line in read_lines(path)]
     if "_" in path.stem and all(re.search(r"\s(-1|0|1)$", line) for line in lines):
-        return []  # One class's list, as `cat_train.txt` is.
-    stems = dict.fromkeys(line if line in entries else _stem(line) for line in lines)
+        return  # One class's list, as `cat_train.txt` is.
+    stems = dict.fromkeys(x if x in entries else stem_of(x.removesuffix(".xml")) for x in lines)
     missing = [stem for stem in stems if stem not in entries or not entries[stem].labelled]
     # The test labels of the later challenges are secret, apart from a few for other tasks.
     if role(path.stem) == "test" and (len(missing) == len(stems) or (late and missing)):
         findings.add("unlabelled_split", path)
-        return []
+        return
     if len(missing) == len(stems):
-        cause = f"none of its pictures has an XML file under {folder.root}"
+        cause = f"none of its pictures has an XML file under {devkit_of(path)}"
         raise UserError(f"{path}: {cause if stems else 'it is empty'}. Mend or remove the list.")
-    added = []
     for stem in stems:
         if stem not in entries:
-            picture = folder.named(stem, path)
-            entries[stem] = background(picture) if picture else Entry(stem, path, name=stem)
-            added.append(entries[stem])
+            entries[stem] = Entry(stem, path, stem, labelled=False)
         entries[stem].splits += (path.stem,)
-    return added
-
-
-def _stem(line: str) -> str:
-    path = portable(line)
-    return path.stem if is_picture(path) or path.suffix.lower() == ".xml" else path.name

@@ -1,0 +1,47 @@
+"""Recognising one picture in two places."""
+
+import hashlib
+import re
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from detect.data.table import Samples
+
+
+def originals(samples: Samples) -> list[str | None]:
+    """For each of Roboflow's copies (`NAME.rf.HASH`), the name of the picture it was made from."""
+    names = (Path(str(x)).name.partition(".rf.") for x in samples.pictures or samples.ids)
+    return [name if re.match(r"\w", tail) else None for name, _, tail in names]
+
+
+def shared_pictures(first: Samples, second: Samples) -> np.ndarray:
+    """The rows of `second` that are in `first` too: files of equal bytes, or Roboflow's copies."""
+    known = {*originals(first)} - {None}
+    shared = np.array([name in known for name in originals(second)], bool)
+    alike = defaultdict(list)
+    for _, path, outline in _files(first):
+        alike[outline].append(path)
+
+    @cache
+    def contents(outline: tuple[int, ...]) -> set[bytes]:
+        return {*map(_content, alike[outline])}
+
+    for row, path, outline in _files(second):
+        shared[row] = shared[row] or (outline in alike and _content(path) in contents(outline))
+    return np.flatnonzero(shared)
+
+
+def _files(samples: Samples) -> list[tuple[int, Path, tuple[int, ...]]]:
+    """Each file's row, its path, and what its copies share without being read: length and size."""
+    return [
+        (row, picture, (picture.stat().st_size, *samples.sizes[row].tolist()))
+        for row, picture in enumerate(samples.pictures or ())
+        if isinstance(picture, Path)
+    ]
+
+
+def _content(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()

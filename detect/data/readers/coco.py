@@ -1,0 +1,112 @@
+"""COCO JSON: one file of pictures, categories and annotations."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from detect.data.draft import Box, Draft, Entry, Object, enclosing_box, flag, stated_size
+from detect.data.files import number
+from detect.data.findings import Findings
+from detect.data.table import Id, id_key
+from detect.errors import UserError
+
+_OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+
+
+def is_other_task(path: Path) -> bool:
+    """Whether this is one of the files that COCO ships beside its `instances_*.json`."""
+    return path.name.startswith(_OTHER_TASKS) and any(path.parent.glob("instances_*.json"))
+
+
+def drop_masks(record: dict) -> dict:
+    """Frees each mask as soon as it is parsed. Masks are most of a large file."""
+    if record.get("bbox"):
+        record.pop("segmentation", None)
+    return record
+
+
+def parse(document: dict, path: Path, findings: Findings) -> Draft:
+    categories = _by_id(document, "categories", "name", path)
+    names = {key: str(category["name"]).strip() for key, category in categories.items()}
+    entries = {
+        key: Entry(
+            id=_plain(image["id"]),
+            origin=path,
+            name=str(image["file_name"]),
+            size=stated_size(image.get("height"), image.get("width")),
+        )
+        for key, image in _by_id(document, "images", "file_name", path).items()
+    }
+    used = set()
+    for index, annotation in enumerate(_records(document, "annotations", path), 1):
+        image, category = id_key(annotation.get("image_id")), id_key(annotation.get("category_id"))
+        try:
+            if image not in entries:
+                raise UserError(f"image_id {image} is not among the images.")
+            if category not in names:
+                raise UserError(f"category_id {category} is not among the categories.")
+            box = _box(annotation, entries[image], findings)
+            area = number(annotation["area"], "area") if annotation.get("area") else math.nan
+        except UserError as error:
+            findings.refuse(f"{path}, annotation {index} (id {annotation.get('id')}): {error}")
+            continue
+        crowd = flag(annotation.get("iscrowd"))
+        entries[image].objects.append(Object(names[category], box, crowd=crowd, area=area))
+        used.add(category)
+
+    classes = sorted(_classes(categories, used), key=lambda key: (len(key), key))
+    ids = {names[key]: _plain(categories[key]["id"]) for key in classes}
+    return Draft("coco", list(entries.values()), list(ids), "coco", {path: ids})
+
+
+def _records(document: dict, key: str, path: Path) -> list[dict]:
+    records = document.get(key)
+    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
+        raise UserError(f'{path}: "{key}" is missing, or is not a list of objects.')
+    return records
+
+
+def _by_id(document: dict, key: str, name: str, path: Path) -> dict[str, dict]:
+    """The images or the categories, each of which must have an id of its own and a name."""
+    found: dict[str, dict] = {}
+    for index, record in enumerate(_records(document, key, path), 1):
+        if name == "file_name" and "coco_url" in record:  # All that LVIS gives.
+            record.setdefault(name, str(record["coco_url"]).rpartition("/")[2])
+        for field in ("id", name):
+            if record.get(field) in (None, ""):
+                raise UserError(f'{path}: number {index} of "{key}" has no "{field}".')
+        if (first := found.setdefault(id_key(record["id"]), record)) is not record:
+            raise UserError(
+                f'{path}: the id {record["id"]} is used twice in "{key}", for {first[name]} and '
+                f"{record[name]}. Give each an id of its own."
+            )
+    return found
+
+
+def _plain(id_: Any) -> Id:
+    return int(id_) if isinstance(id_, float) and id_.is_integer() else id_
+
+
+def _box(annotation: dict, entry: Entry, findings: Findings) -> Box:
+    bbox = annotation.get("bbox")
+    if isinstance(bbox, list) and len(bbox) == 4:
+        x, y = number(bbox[0], "x"), number(bbox[1], "y")
+        return x, y, x + number(bbox[2], "the width"), y + number(bbox[3], "the height")
+    match annotation.get("segmentation"):
+        case [[_, _, *_], *_] as polygons if all(isinstance(part, list) for part in polygons):
+            points = [number(value, "a point") for polygon in polygons for value in polygon]
+            findings.add("shape_to_box", entry)
+            return enclosing_box(points[::2], points[1::2])
+    raise UserError(f"bbox is {bbox!r:.60}, but must be [x, y, width, height].")
+
+
+def _classes(categories: dict[str, dict], used: set[str]) -> list[str]:
+    """All categories but one that has no boxes and only heads others, as Roboflow's first does."""
+    children: dict[str, set[str]] = {}
+    for key, category in categories.items():
+        children.setdefault(str(category.get("supercategory")), set()).add(key)
+    return [
+        key
+        for key, category in categories.items()
+        if key in used or not children.get(str(category["name"]), set()) - {key}
+    ]

@@ -1,0 +1,148 @@
+"""CSV: a header, then one row a box, with its picture, its class and its corners."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from detect.data.draft import Draft, Entry, NotAnnotations, Object, Units, flag, stated_size
+from detect.data.files import number
+from detect.data.findings import Findings
+from detect.data.names import split_of_folder, stem_of
+from detect.errors import UserError
+
+# The spellings of each column, best first. Case, spaces and punctuation do not matter.
+_REQUIRED = {
+    "filename": (
+        "filename",
+        "imagepath",
+        "filepath",
+        "imagename",
+        "image",
+        "file",
+        "path",
+        "imageid",
+    ),
+    "class": ("classname", "labelname", "class", "label", "category", "name"),
+    "xmin": ("xmin", "x1", "left"),
+    "ymin": ("ymin", "y1", "top"),
+    "xmax": ("xmax", "x2", "right"),
+    "ymax": ("ymax", "y2", "bottom"),
+}
+_OPTIONAL = {
+    "width": ("imagewidth", "width"),
+    "height": ("imageheight", "height"),
+    "difficult": ("difficult",),
+    "crowd": ("iscrowd", "isgroupof"),
+    "split": ("split", "subset", "set"),
+}
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_TITLE_LINES = 20
+_MOST_FRACTION = 1.5  # A file with no larger coordinate is in fractions, as Open Images is.
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: thousands, or three decimals
+
+
+class Table(NamedTuple):
+    text: str
+    delimiter: str
+    header: list[str]
+    header_line: int
+    columns: dict[str, int]
+
+
+def recognise(text: str, path: Path) -> Table:
+    """Finds the header, which may stand below a title, and with it the delimiter."""
+    for line_number, line in enumerate(islice(io.StringIO(text, newline=""), _TITLE_LINES), 1):
+        for delimiter in ",;\t|":
+            header = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
+            names = [re.sub(r"[\W_]", "", cell).lower() for cell in header]
+            columns = {
+                column: names.index(spelling)
+                for column, spellings in (_REQUIRED | _OPTIONAL).items()
+                for spelling in reversed(spellings)
+                if spelling in names
+            }
+            if columns.keys() >= _REQUIRED.keys():
+                return Table(text, delimiter, header, line_number, columns)
+    raise NotAnnotations(f"{path}, line 1: no header that names the columns. {_accepted()}")
+
+
+def parse(table: Table, path: Path, findings: Findings) -> Draft:
+    decimal_commas = any(
+        "," in row[corner] and (table.delimiter != "," or not _GROUPED.fullmatch(row[corner]))
+        for _, row in _rows(table, path, Findings())
+        for corner in _CORNERS
+    )
+    entries: dict[tuple[str, str], Entry] = {}
+    for line, row in _rows(table, path, findings):
+        name, split = row["filename"], row.get("split", "")
+        size = stated_size(*(row.get(side, "").replace(",", ".") for side in ("height", "width")))
+        if (name, split) not in entries:
+            splits = (split_of_folder(split) or split,) if split else ()
+            entries[name, split] = Entry(stem_of(name), path, name, size, splits=splits)
+        entry = entries[name, split]
+        try:
+            if not name:
+                raise UserError("the filename is missing.")
+            if size and entry.size and size != entry.size:
+                raise UserError("width and height must be the picture's, alike in all its rows.")
+            if any(row[corner] for corner in _CORNERS):
+                entry.objects.append(_object(row, line, decimal_commas))
+        except UserError as error:
+            findings.refuse(f"{path}, line {line}: {error}")
+    if all(max(item.box) <= _MOST_FRACTION for e in entries.values() for item in e.objects):
+        for entry in entries.values():
+            entry.units = Units.FRACTIONS
+    return Draft("csv", list(entries.values()))
+
+
+def _rows(table: Table, path: Path, findings: Findings) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row's line and its cells by column. Empty rows and repeats of the header are skipped."""
+    lines = islice(io.StringIO(table.text, newline=""), table.header_line, None)
+    reader = csv.reader(lines, delimiter=table.delimiter, skipinitialspace=True)
+    width = max(index for index, cell in enumerate(table.header, 1) if cell.strip())
+    try:
+        for cells in reader:
+            line = table.header_line + reader.line_num
+            if cells == table.header or not "".join(cells).strip():
+                continue
+            if len(cells) < width or "".join(cells[len(table.header) :]).strip():
+                findings.refuse(
+                    f"{path}, line {line}: {len(cells)} cells under a header of {width} "
+                    f"({', '.join(table.header[:width])}). {_accepted()}"
+                )
+            else:
+                yield line, {column: cells[i].strip() for column, i in table.columns.items()}
+    except csv.Error as error:
+        line = table.header_line + reader.line_num
+        raise UserError(f"{path}, line {line}: broken CSV ({error}).") from None
+
+
+def _object(row: dict[str, str], line: int, decimal_commas: bool) -> Object:
+    if not row["class"]:
+        raise UserError("the class is missing.")
+    x1, y1, x2, y2 = (_coordinate(row[corner], corner, decimal_commas) for corner in _CORNERS)
+    difficult, crowd = flag(row.get("difficult")), flag(row.get("crowd"))
+    return Object(row["class"], (x1, y1, x2, y2), line, difficult, crowd)
+
+
+def _coordinate(cell: str, column: str, decimal_commas: bool) -> float:
+    if ("." if decimal_commas else ",") in cell and _GROUPED.fullmatch(cell):
+        raise UserError(
+            f"{column} is {cell}, which may have three decimals or be above a thousand. Save the "
+            "file with decimal points and no thousands separator."
+        )
+    return number(
+        cell.replace(",", ".") if cell.count(",") == 1 and "." not in cell else cell, column
+    )
+
+
+def _accepted() -> str:
+    def spell(column: str, spellings: tuple[str, ...]) -> str:
+        return f"{column} (or {', '.join(other for other in spellings if other != column)})"
+
+    required = ", ".join(map(spell, _REQUIRED, _REQUIRED.values()))
+    return f"The columns are {required}, and optionally {', '.join(_OPTIONAL)}."

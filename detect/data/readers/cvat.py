@@ -1,0 +1,73 @@
+"""CVAT for images: one XML file of all pictures and their shapes."""
+
+import math
+from pathlib import Path
+
+from lxml import etree
+
+from detect.data.draft import Box, Draft, Entry, Object, enclosing_box, flag, stated_size
+from detect.data.files import number
+from detect.data.findings import Findings
+from detect.data.names import split_of_folder, stem_of
+from detect.errors import UserError
+
+
+def parse(root: etree._Element, path: Path, findings: Findings) -> Draft:
+    if root.find("{*}track") is not None:
+        raise UserError(f'{path}: holds the tracks of a video. Export it as "CVAT for images".')
+    entries = []
+    for image in root.iterfind("{*}image"):
+        if not (name := image.get("name", "").strip()):
+            raise UserError(f"{path}, line {image.sourceline}: the image has no name.")
+        size = stated_size(image.get("height"), image.get("width"))
+        split = split_of_folder(image.get("subset", ""))
+        entries.append(Entry(stem_of(name), path, name, size, splits=(split,) if split else ()))
+        for shape in image.iterchildren(etree.Element):
+            try:
+                _add(shape, entries[-1], findings)
+            except UserError as error:
+                findings.refuse(f"{path}, line {shape.sourceline}: the shape's {error}")
+    labels = root.iterfind("{*}meta//{*}labels/{*}label/{*}name")
+    return Draft("cvat", entries, [(label.text or "").strip() for label in labels] or None)
+
+
+def _add(shape: etree._Element, entry: Entry, findings: Findings) -> None:
+    kind = etree.QName(shape).localname
+    if kind not in ("box", "polygon", "ellipse", "mask"):
+        findings.add("shape_without_area", entry)
+        return
+    if not (name := shape.get("label", "").strip()):
+        raise UserError("label is missing.")
+    angle = math.radians(number(shape.get("rotation", 0), "rotation"))
+    if kind != "box" or angle:
+        findings.add("shape_to_box", entry)
+    difficult = flag(shape.findtext("{*}attribute[@name='difficult']"))
+    entry.objects.append(Object(name, _box(shape, kind, angle), shape.sourceline, difficult))
+
+
+def _box(shape: etree._Element, kind: str, angle: float) -> Box:
+    """The upright box around a shape. Boxes and ellipses turn about their centres."""
+
+    def numbers(*names: str) -> list[float]:
+        return [number(shape.get(name), name) for name in names]
+
+    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+    if kind == "polygon":
+        texts = shape.get("points", "").replace(";", ",").split(",")
+        if len(texts) % 2:
+            raise UserError('points must be pairs, as in "1,2;3,4;5,6".')
+        points = [number(text, "point") for text in texts]
+        return enclosing_box(points[::2], points[1::2])
+    if kind == "mask":
+        left, top, width, height = numbers("left", "top", "width", "height")
+        return left, top, left + width, top + height
+    if kind == "ellipse":
+        x, y, a, b = numbers("cx", "cy", "rx", "ry")
+        a, b = math.hypot(a * cos, b * sin), math.hypot(a * sin, b * cos)
+    else:
+        x1, y1, x2, y2 = numbers("xtl", "ytl", "xbr", "ybr")
+        if not angle:
+            return x1, y1, x2, y2
+        x, y, a, b = (x1 + x2) / 2, (y1 + y2) / 2, abs(x2 - x1) / 2, abs(y2 - y1) / 2
+        a, b = a * cos + b * sin, a * sin + b * cos
+    return x - a, y - b, x + a, y + b

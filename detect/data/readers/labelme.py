@@ -1,0 +1,67 @@
+"""LabelMe: one JSON file a picture, which may hold the picture too."""
+
+import base64
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from detect.data.draft import Draft, Entry, Object, enclosing_box, flag, stated_size
+from detect.data.files import number, read_json
+from detect.data.findings import Findings
+from detect.errors import UserError
+
+_WITHOUT_AREA = ("point", "points", "line", "linestrip")
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """The copy of a picture inside its label file, which serves when the picture is not found."""
+
+    path: Path
+
+    def read_bytes(self) -> bytes:
+        return base64.b64decode(str(read_json(self.path)["imageData"]))
+
+    def __str__(self) -> str:
+        return f"{self.path} (imageData)"
+
+
+def parse(document: dict, path: Path, findings: Findings) -> Draft:
+    entry = Entry(
+        id=path.stem,
+        origin=path,
+        name=str(document.get("imagePath") or ""),
+        size=stated_size(document.get("imageHeight"), document.get("imageWidth")),
+        picture=Embedded(path) if document.get("imageData") else None,
+    )
+    for index, shape in enumerate(document["shapes"], 1):
+        try:
+            _add(shape, entry, findings)
+        except UserError as error:
+            findings.refuse(f"{path}, shape {index}: {error}")
+    return Draft("labelme", [entry])
+
+
+def _add(shape: Any, entry: Entry, findings: Findings) -> None:
+    if not isinstance(shape, dict) or shape.get("label") is None or not str(shape["label"]).strip():
+        raise UserError("the label is missing.")
+    kind, points = shape.get("shape_type") or "polygon", shape.get("points")
+    if kind in _WITHOUT_AREA:
+        findings.add("shape_without_area", entry)
+        return
+    if not isinstance(points, list) or len(points) < 2 or not all(map(_is_pair, points)):
+        raise UserError("points must be two or more pairs [x, y].")
+    xs, ys = ([number(point[axis], "a coordinate") for point in points] for axis in (0, 1))
+    if kind == "circle":  # Its centre, and a point on its edge.
+        radius = math.hypot(xs[1] - xs[0], ys[1] - ys[0])
+        xs, ys = [xs[0] - radius, xs[0] + radius], [ys[0] - radius, ys[0] + radius]
+    if kind != "rectangle":
+        findings.add("shape_to_box", entry)
+    # A rectangle starts at whichever corner the mouse did, so no order counts as swapped.
+    box, difficult = enclosing_box(xs, ys), flag(shape.get("difficult"))
+    entry.objects.append(Object(str(shape["label"]).strip(), box, difficult=difficult))
+
+
+def _is_pair(point: Any) -> bool:
+    return isinstance(point, list) and len(point) == 2

@@ -1,0 +1,192 @@
+"""Prepared TensorFlow Datasets with boxes (`voc`, `coco`) or labels (`imagenet2012`).
+
+Nothing is downloaded, and TensorFlow is not needed.
+"""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detect.data.draft import Draft, Entry, Object, Units
+from detect.data.findings import Findings
+from detect.data.images import measure
+from detect.data.names import stem_of
+from detect.data.readers.records import FORMATS, Address, RecordFile
+from detect.data.table import Id
+from detect.errors import UserError
+from detect.progress import track
+
+MARKER = "dataset_info.json"
+
+_SAMPLE = 200  # Records are shuffled, so a split whose first ones have no labels has none.
+_COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """The picture in one record."""
+
+    file: RecordFile
+    address: Address
+    name: str
+
+    def read_bytes(self) -> bytes:
+        return _features(self.file.read(self.address), self.file)["image"].bytes_list.value[0]
+
+    def __str__(self) -> str:
+        return f"{self.file.path} ({self.name})"
+
+
+def read(name: str, findings: Findings) -> Draft:
+    """`name` is `set[/config][:version]` under `TFDS_DATA_DIR`, or a prepared set's folder."""
+    info = _info(_locate(name))
+    features = info.features
+    boxed = "objects" in features and {"bbox", "label"} <= {*features["objects"].keys()}
+    if "image" not in features or not (boxed or "label" in features):
+        raise UserError(
+            f"tfds:{name} has the features {', '.join(features.keys())}, but needs image and "
+            "either objects (with bbox and label) or label."
+        )
+    classes = (features["objects"]["label"] if boxed else features["label"]).names
+    draft = Draft("tfds", [], classes)
+    for split in info.splits:
+        if not any(e.objects or e.label for e in islice(_entries(info, split, classes), _SAMPLE)):
+            findings.add("unlabelled_split", f"tfds:{name}, {split}")
+            continue
+        count = info.splits[split].num_examples
+        entries = track(_entries(info, split, classes), f"Reading {split} of {name}", count)
+        draft.entries += sorted(entries, key=lambda entry: entry.id)
+    if info.name == "voc" and info.config_name == "2007":
+        draft.metric = "voc07"
+    if info.name == "coco":
+        draft.metric = "coco"
+        ids: dict[str, Id] = dict(zip(classes, _COCO_IDS, strict=False))  # TFDS drops them.
+        draft.category_ids = {entry.origin: ids for entry in draft.entries}
+    return draft
+
+
+def _locate(name: str) -> Any:
+    """The folder of the newest prepared version."""
+    from etils import epath
+
+    if (epath.Path(name) / MARKER).exists():
+        return epath.Path(name)
+    root = epath.Path(os.environ.get("TFDS_DATA_DIR") or Path.home() / "tensorflow_datasets")
+    base, _, version = name.partition(":")
+
+    def versions(folder: Any) -> list[Any]:
+        found = [path for path in folder.iterdir() if re.fullmatch(r"\d+\.\d+\.\d+", path.name)]
+        found = [path for path in found if (path / MARKER).exists() and version in ("", path.name)]
+        return sorted(found, key=lambda path: [*map(int, path.name.split("."))])
+
+    if base and (folder := root.expanduser() / base).is_dir():
+        configs = [path for path in (folder, *folder.iterdir()) if path.is_dir() and versions(path)]
+        if len(configs) == 1:
+            return versions(configs[0])[-1]
+        if configs:
+            choices = ", ".join(sorted(f"tfds:{base}/{path.name}" for path in configs))
+            raise UserError(f"tfds:{name} is prepared in several forms. Give one of {choices}.")
+    raise UserError(
+        f"tfds:{name} is not prepared under {root}, and nothing is downloaded unasked. Set "
+        "TFDS_DATA_DIR to where it is, or download and prepare it with\n"
+        "    pip install tensorflow\n"
+        f'    python -c "import tensorflow_datasets as tfds; '
+        f"tfds.builder('{name}').download_and_prepare()\"\n"
+        "If the download fails, give --data the folder of the original files."
+    )
+
+
+def _info(folder: Any) -> Any:
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    # Otherwise TFDS may look in its own buckets for metadata and for community data sets.
+    gcs_utils._is_gcs_disabled = True
+    tfds.core.visibility.set_availables([tfds.core.visibility.DatasetType.TFDS_PUBLIC])
+    for path in (folder / MARKER, folder / "features.json"):
+        text = path.read_bytes() if path.exists() else b"{}"
+        try:
+            json.loads(text, object_hook=_only_stock_features)
+        except ValueError as error:
+            raise UserError(f"{path}: {error}") from None
+    try:
+        return tfds.builder_from_directory(str(folder)).info
+    except Exception as error:  # TFDS and protobuf raise many kinds, with no common base.
+        raise UserError(f"{folder}: TFDS cannot open it ({error}).") from None
+
+
+def _only_stock_features(record: dict) -> dict:
+    """TFDS imports the module of any feature class that the metadata names."""
+    name = record.get("pythonClassName") or record.get("python_class_name") or record.get("type")
+    if isinstance(name, str) and "." in name and not name.startswith("tensorflow_datasets."):
+        raise UserError(f"the feature {name} is not one of TFDS's own, and is not imported.")
+    return record
+
+
+def _features(data: bytes, file: RecordFile) -> Mapping[str, Any]:
+    from google.protobuf.message import DecodeError
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    try:
+        return tf_example_pb2.Example.FromString(data).features.feature
+    except DecodeError:
+        raise UserError(f"{file.path}: a record is damaged. Prepare the set again.") from None
+
+
+def _entries(info: Any, split: str, classes: list[str]) -> Iterator[Entry]:
+    kind = info.file_format.value if info.file_format else "tfrecord"
+    if kind not in FORMATS:
+        raise UserError(f"{info.data_dir}: is in {kind}. Prepare it as {' or '.join(FORMATS)}.")
+    for shard, path in enumerate(info.splits[split].filepaths):
+        if not path.exists():
+            raise UserError(f"{path}: this part of the set is missing. Prepare the set again.")
+        file, origin = FORMATS[kind](path), str(path)
+        for index, (address, data) in enumerate(file.scan()):
+            features = _features(data, file)
+            names = [
+                *features["image/filename"].bytes_list.value,
+                *features["file_name"].bytes_list.value,
+            ]
+            name = names[0].decode() if names else f"{split}-{shard:05}-{index:06}"
+            id_ = next(iter(features["image/id"].int64_list.value), stem_of(name))
+            entry = Entry(id_, origin, name, splits=(split,), picture=Record(file, address, name))
+            entry.units = Units.VOC if info.name == "voc" else Units.PIXELS
+            with suppress(UserError):  # It is refused later, with every other broken picture.
+                entry.header = measure(features["image"].bytes_list.value[0])
+            _annotate(entry, features, classes)
+            yield entry
+
+
+def _annotate(entry: Entry, features: Mapping[str, Any], classes: list[str]) -> None:
+    """Undoes what the builders did: they divided the files' numbers by the size, y first."""
+    entry.size = entry.header.stored if entry.header else (1, 1)
+    labels = features["objects/label"].int64_list.value
+    if "objects/bbox" not in features:
+        label = next(iter(features["label"].int64_list.value), -1)
+        entry.label = classes[label] if label >= 0 else None
+    fractions = np.reshape(features["objects/bbox"].float_list.value, (-1, 4))
+    boxes = (fractions * (entry.size * 2))[:, [1, 0, 3, 2]].round(3)  # float32 holds no more.
+
+    def column(name: str, default: float) -> Any:
+        return features[f"objects/{name}"].int64_list.value or [default] * len(labels)
+
+    rows = (
+        labels,
+        boxes.tolist(),
+        column("is_difficult", 0),
+        column("is_crowd", 0),
+        column("area", math.nan),
+    )
+    entry.objects = [
+        Object(classes[label], tuple(box), None, bool(difficult), bool(crowd), area)
+        for label, box, difficult, crowd, area in zip(*rows, strict=True)
+    ]

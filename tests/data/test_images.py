@@ -1,0 +1,155 @@
+import io
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from detect.data import decode, find_pictures, read
+from detect.data.images import measure
+from detect.errors import UserError
+from tests.data import make
+
+RGB = np.random.default_rng(0).integers(0, 256, (50, 80, 3), np.uint8)
+GREY = RGB[..., :1].repeat(3, axis=2)
+
+
+def encode(image, format, **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("mode", "format"),
+    [
+        *((mode, "JPEG") for mode in ("RGB", "L", "CMYK")),
+        *((mode, "PNG") for mode in ("RGB", "L", "LA", "P", "1", "RGBA")),
+        *(("RGB", format) for format in ("BMP", "WEBP", "TIFF", "GIF")),
+    ],
+)
+def test_every_mode_gives_its_rgb_picture_whatever_the_suffix(mode, format, tmp_path):
+    path = tmp_path / "x.jpg"
+    path.write_bytes(encode(Image.fromarray(RGB).convert(mode), format))
+    with Image.open(path) as image:
+        expected = np.asarray(image.convert("RGB"))
+        for given in (path, str(path), path.read_bytes(), image):
+            pixels = decode(given)
+            np.testing.assert_array_equal(pixels, expected, strict=True)
+            assert pixels.flags.c_contiguous and pixels.flags.writeable
+    assert measure(path).upright == (50, 80)
+
+
+def test_spare_bytes_after_a_whole_jpeg():
+    data = encode(Image.fromarray(RGB), "JPEG")
+    np.testing.assert_array_equal(decode(data + b"a phone's trailer"), decode(data))
+    assert measure(data + b"a phone's trailer") == measure(data)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 10))
+def test_pictures_are_turned_as_pillow_turns_them(format, orientation):
+    exif = Image.Exif()
+    exif[274] = orientation if format != "TIFF" else min(orientation, 8)
+    data = encode(Image.fromarray(RGB), format, exif=exif)
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+    np.testing.assert_array_equal(decode(data), expected)
+    np.testing.assert_array_equal(decode(Image.open(io.BytesIO(data))), expected)
+    assert measure(data).upright == expected.shape[:2]
+
+
+def test_damaged_exif_is_ignored():
+    image = Image.fromarray(RGB)
+    for format in ("JPEG", "PNG"):
+        damaged = encode(image, format, exif=b"Exif\0\0nonsense")
+        np.testing.assert_array_equal(decode(damaged), decode(encode(image, format)))
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("pixels", [RGB, RGB[..., 0]])
+def test_16_bits_are_scaled_not_clipped(suffix, pixels, tmp_path):
+    make.voc(tmp_path)
+    for stem, scale in (("a", 257), ("b", 16)):
+        deep = (pixels[..., ::-1] if pixels.ndim == 3 else pixels).astype(np.uint16) * scale
+        (tmp_path / f"{stem}.jpg").write_bytes(cv2.imencode(suffix, deep)[1].tobytes())
+    np.testing.assert_array_equal(decode(tmp_path / "a.jpg"), RGB if pixels.ndim == 3 else GREY)
+    findings = read(tmp_path).findings
+    assert findings.counts == {"16_bit_picture": 2, "dark_picture": 1}
+    assert findings.examples["dark_picture"] == [str(tmp_path / "b.jpg")]
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF"])
+@pytest.mark.parametrize("share", [0, 0.02, 0.5, 0.9])
+def test_a_picture_cut_short_is_refused(format, share, tmp_path):
+    data = encode(Image.fromarray(RGB), format)
+    (tmp_path / "x.jpg").write_bytes(data[: int(share * len(data))])
+    for function in (measure, decode):
+        with pytest.raises(UserError, match=r"x\.jpg: not a readable picture"):
+            function(tmp_path / "x.jpg")
+
+
+def test_missing_files_huge_pictures_and_postscript_are_refused(tmp_path):
+    with pytest.raises(UserError, match=r"gone\.jpg"):
+        decode(tmp_path / "gone.jpg")
+    with pytest.raises(UserError, match="more than 178,956,970 pixels"):
+        measure(b"P5 20000 20000 255\n")
+    with pytest.raises(UserError, match="no known format"):
+        decode(encode(Image.fromarray(RGB), "EPS"))
+
+
+@pytest.mark.parametrize(("longest", "width"), [(None, 80), (41, 80), (40, 40), (19, 20), (3, 10)])
+def test_a_jpeg_is_reduced_no_further_than_asked(longest, width, tmp_path):
+    colour = (200, 90, 20)
+    pixels = decode(encode(Image.new("RGB", (80, 48), colour), "JPEG"), longest=longest)
+    assert pixels.shape == (width * 3 // 5, width, 3)
+    assert np.abs(pixels.astype(int) - colour).max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("array", "expected"),
+    [
+        (RGB, RGB),
+        (RGB[..., 0], GREY),
+        (RGB[..., :2], GREY),
+        (np.dstack([RGB, RGB[..., 0]]), RGB),
+        (RGB.astype(np.uint16) * 257, RGB),
+        (RGB.astype(np.float32) / 255, RGB),
+        (RGB.astype(float), RGB),
+        (RGB.tolist(), RGB),
+    ],
+)
+def test_arrays(array, expected):
+    np.testing.assert_array_equal(decode(array), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [
+        (RGB.transpose(2, 0, 1), "channels last"),
+        (RGB[None], r"not \(1, 50, 80, 3\)"),
+        (RGB / 127.5 - 1, "from -1 to 1"),
+        (RGB * np.nan, "scale is unclear"),
+        (None, "shape"),
+    ],
+)
+def test_unclear_arrays_are_refused(array, cause):
+    with pytest.raises(UserError, match=cause):
+        decode(array)
+
+
+def test_find_pictures(tmp_path):
+    folder = tmp_path / "photos [v2]"
+    for name in ("b.JPG", "a/c.png", "._b.JPG", ".cache/d.jpg", "Thumbs.db", "e.jpg/f.txt"):
+        make.write(folder / name, "")
+    assert find_pictures(folder) == [folder / "a/c.png", folder / "b.JPG"]
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    make.write(tmp_path / "far/a.jpg", "")
+    (tmp_path / "set").mkdir()
+    try:
+        (tmp_path / "set/images").symlink_to(tmp_path / "far", target_is_directory=True)
+        (tmp_path / "far/back").symlink_to(tmp_path / "set", target_is_directory=True)
+    except OSError:
+        pytest.skip("This account may not make links.")
+    assert find_pictures(tmp_path / "set") == [tmp_path / "set/images/a.jpg"]

@@ -1,0 +1,197 @@
+"""Sets prepared by TFDS itself, with the features and conversions of its stock builders."""
+
+import json
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from detect.data import choose_splits, read
+from tests.data import make
+from tests.data.make import HEIGHT, OTHER, SCENE, WIDTH, refused
+
+pytest.importorskip("array_record", reason="TFDS prepares without TensorFlow only as ArrayRecord.")
+
+SCENES = {"train": SCENE, "validation": {**OTHER, "f": []}, "test": {"g": []}}
+NAMES = ["dog", "cat", *(f"class {n}" for n in range(78))]
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    import tensorflow_datasets as tfds
+
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    tfds.core.visibility.set_availables([tfds.core.visibility.DatasetType.TFDS_PUBLIC])
+    root = tmp_path_factory.mktemp("tfds")
+    kinds, label = tfds.features, tfds.features.ClassLabel(names=NAMES)
+    box = {"label": label, "bbox": kinds.BBoxFeature()}
+
+    def objects(items, shift, **more):
+        return [
+            {
+                "label": name,
+                "bbox": kinds.BBox(
+                    (y1 + shift) / HEIGHT, (x1 + shift) / WIDTH, y2 / HEIGHT, x2 / WIDTH
+                ),
+                **{key: values[n] for key, values in more.items()},
+            }
+            for n, (name, x1, y1, x2, y2) in enumerate(items)
+        ]
+
+    def prepare(set_name, config, features, example):
+        class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+            name = set_name
+            code_path = None  # There are no checksums to look for beside this file.
+            VERSION = tfds.core.Version("5.0.0")
+            BUILDER_CONFIGS = [tfds.core.BuilderConfig(name=config)] if config else []
+
+            def _info(self):
+                described = kinds.FeaturesDict({"image": kinds.Image(), **features})
+                return tfds.core.DatasetInfo(builder=self, features=described)
+
+            def _split_generators(self, _):
+                return {split: self._generate_examples(scene) for split, scene in SCENES.items()}
+
+            def _generate_examples(self, scene):
+                for stem, items in scene.items():
+                    image = str(make.picture(root / f"files/{stem}.jpg"))
+                    yield stem, {"image": image, **example(stem, items)}
+
+        options = tfds.download.DownloadConfig(try_download_gcs=False)
+        Builder(data_dir=root, file_format="array_record").download_and_prepare(
+            download_config=options
+        )
+
+    flags = {"is_truncated": np.bool_, "is_difficult": np.bool_}
+    for year in ("2007", "2012"):
+        prepare(
+            "voc",
+            year,
+            {"image/filename": kinds.Text(), "objects": kinds.Sequence(box | flags)},
+            lambda stem, items: {
+                "image/filename": f"{stem}.jpg",
+                "objects": objects(
+                    items, 1, is_truncated=[True, False], is_difficult=[False, True]
+                ),
+            },
+        )
+    more = {"id": np.int64, "area": np.int64, "is_crowd": np.bool_}
+    prepare(
+        "coco",
+        "2017",
+        {
+            "image/filename": kinds.Text(),
+            "image/id": np.int64,
+            "objects": kinds.Sequence(box | more),
+        },
+        lambda stem, items: {
+            "image/filename": f"{stem}.jpg",
+            "image/id": ord(stem),
+            "objects": objects(items, 0, id=[1, 2], area=[70, 80], is_crowd=[False, True]),
+        },
+    )
+    prepare(
+        "imagenet2012",
+        None,
+        {"label": label, "file_name": kinds.Text()},
+        lambda stem, items: {"label": items[0][0] if items else -1, "file_name": f"{stem}.JPEG"},
+    )
+    return root
+
+
+@pytest.fixture(autouse=True)
+def data_dir(prepared, monkeypatch):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(prepared))
+
+
+@pytest.fixture
+def copy(prepared, tmp_path):
+    return shutil.copytree(prepared / "voc/2007/5.0.0", tmp_path / "copy [1]")
+
+
+def scenes(source):
+    return make.scenes_of(read(source, pixels=False))
+
+
+def test_voc_gives_the_boxes_of_the_original_files(tmp_path):
+    original = read(make.devkit(tmp_path, train=SCENE)).splits["train"]
+    dataset = read("tfds:voc/2007")
+    train = dataset.splits["train"]
+    assert train.ids == original.ids
+    np.testing.assert_array_equal(train.boxes, original.boxes)
+    np.testing.assert_array_equal(train.with_classes(original.classes).labels, original.labels)
+    assert train.difficult.tolist() == [False, True, False, False]
+    with ThreadPoolExecutor(4) as pool:
+        contents = list(pool.map(lambda picture: picture.read_bytes(), train.pictures * 20))
+    assert contents == [path.read_bytes() for path in original.pictures] * 20
+    assert (dataset.default_metric, read("tfds:voc/2012").default_metric) == ("voc07", "voc")
+    assert "tensorflow" not in sys.modules
+
+
+def test_coco_keeps_its_ids_crowds_and_areas():
+    dataset = read("tfds:coco", pixels=False)
+    train = dataset.splits["train"]
+    assert make.scene_of(train) == {ord(stem): items for stem, items in SCENE.items()}
+    assert train.crowd.tolist() == [False, True, False, False]
+    assert train.areas.tolist() == [70, 80, 70, 70]
+    assert [train.category_ids[NAMES[n]] for n in (0, 10, 11, 79)] == [1, 11, 13, 90]
+    assert dataset.default_metric == "coco"
+
+
+def test_imagenet_gives_labels():
+    splits = choose_splits([read("tfds:imagenet2012:5.0.0")])
+    assert [splits.train.classes[x] for x in splits.train.image_labels] == ["cat", "dog", "cat"]
+    assert (splits.train.ids, len(splits.train.boxes), splits.test) == (["a", "b", "c"], 0, None)
+
+
+def test_a_split_without_labels_cannot_be_chosen():
+    dataset = read("tfds:voc/2012")
+    assert dataset.findings.notes["unlabelled_split"] == 1
+    with pytest.raises(ValueError, match=r"No labelled split.*train, validation"):
+        choose_splits([dataset], test_split="test")
+
+
+def test_tfrecord_reads_alike_from_its_folder(copy):
+    from array_record.python.array_record_module import ArrayRecordReader
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    expected = scenes(copy)
+    for path in list(copy.glob("*.array_record-*")):
+        with (copy / path.name.replace("array_record", "tfrecord")).open("wb") as file:
+            for record in ArrayRecordReader(str(path)).read_all():
+                RecordWriter(file).write(record)
+        path.unlink()
+    make.edit(copy / "dataset_info.json", '"array_record"', '"tfrecord"')
+    assert scenes(copy) == expected == {"train": SCENE, "validation": SCENES["validation"]}
+    assert (
+        read(copy).splits["train"].pictures[1].read_bytes()
+        == make.picture(copy / "b.jpg").read_bytes()
+    )
+    [shard] = copy.glob("*train.tfrecord*")
+    shard.write_bytes(shard.read_bytes()[:-100])
+    refused(copy, shard, "cut short")
+
+
+def test_damaged_and_missing_shards_are_refused(copy):
+    [shard] = copy.glob("*train.array_record*")
+    shard.write_bytes(shard.read_bytes()[:100])
+    refused(copy, shard, "damaged")
+    shard.unlink()
+    refused(copy, shard, "missing")
+
+
+def test_metadata_cannot_import_a_module(copy, monkeypatch):
+    make.write(copy / "planted.py", "raise SystemExit")
+    monkeypatch.syspath_prepend(copy)
+    features = json.loads((copy / "features.json").read_bytes())
+    make.write(
+        copy / "features.json", json.dumps(features | {"pythonClassName": "planted.Feature"})
+    )
+    refused(copy, "planted.Feature", "not imported")
+
+
+def test_nothing_is_downloaded(prepared):
+    refused("tfds:coco/2014", prepared, "tfds.builder('coco/2014')", "the original files")
+    refused("tfds:voc", "tfds:voc/2007, tfds:voc/2012")
