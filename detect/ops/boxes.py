@@ -1,0 +1,40 @@
+"""Box forms and overlap. Every function takes any leading axes."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+def to_centres(corners: Float[Array, "... 4"]) -> Float[Array, "... 4"]:
+    """(x1, y1, x2, y2) -> (cx, cy, w, h)."""
+    low, high = jnp.split(jnp.asarray(corners), 2, axis=-1)
+    return jnp.concatenate([(low + high) / 2, high - low], axis=-1)
+
+
+def to_corners(centres: Float[Array, "... 4"]) -> Float[Array, "... 4"]:
+    """(cx, cy, w, h) -> (x1, y1, x2, y2)."""
+    centre, size = jnp.split(jnp.asarray(centres), 2, axis=-1)
+    return jnp.concatenate([centre - size / 2, centre + size / 2], axis=-1)
+
+
+def area(boxes: Float[Array, "... 4"]) -> Float[Array, "..."]:
+    """Width times height; 0 for a box whose corners are swapped."""
+    x1, y1, x2, y2 = jnp.unstack(jnp.asarray(boxes), axis=-1)
+    return jnp.maximum(x2 - x1, 0) * jnp.maximum(y2 - y1, 0)
+
+
+def paired_iou(a: Float[Array, "... 4"], b: Float[Array, "... 4"]) -> Float[Array, "..."]:
+    """Intersection over union of each box of `a` with its partner in `b`, which broadcast.
+
+    A box with no area overlaps nothing, itself included, and the gradient stays finite there.
+    """
+    a, b = jnp.asarray(a), jnp.asarray(b)
+    width = jnp.minimum(a[..., 2], b[..., 2]) - jnp.maximum(a[..., 0], b[..., 0])
+    height = jnp.minimum(a[..., 3], b[..., 3]) - jnp.maximum(a[..., 1], b[..., 1])
+    shared = jnp.maximum(width, 0) * jnp.maximum(height, 0)
+    union = area(a) + area(b) - shared
+    return shared / jnp.where(union > 1e-15, union, 1)
+
+
+def iou(a: Float[Array, "... n 4"], b: Float[Array, "... m 4"]) -> Float[Array, "... n m"]:
+    """Intersection over union of every box of `a` with every box of `b`."""
+    return paired_iou(jnp.asarray(a)[..., :, None, :], jnp.asarray(b)[..., None, :, :])

@@ -1,0 +1,43 @@
+import jax
+import numpy as np
+import pytest
+
+from detect import ops
+from tests.oracles import ssd as oracle
+from tests.oracles.boxes import random_boxes
+
+
+@pytest.mark.parametrize("grid", [None, 4, 8])
+@pytest.mark.parametrize("name", ["match_bipartite", "match_best"])
+def test_matching_agrees_with_a_loop_over_real_boxes(name, grid):
+    rng = np.random.default_rng(grid or 0)
+    priors = random_boxes(rng, 24, grid)
+    boxes = np.stack([random_boxes(rng, 10, grid) for _ in range(40)])
+    # Padding lies anywhere and holds plausible boxes, so a leak shows. The first picture is empty.
+    masks = rng.random((40, 10)) < np.linspace(0, 1, 40)[:, None]
+
+    matches = jax.jit(jax.vmap(getattr(ops, name), (None, 0, 0)))(priors, boxes, masks)
+
+    for index, positive, padded, mask in zip(*jax.device_get(matches), boxes, masks, strict=True):
+        expected = getattr(oracle, name)(priors, padded[mask])
+        found = {p: index[p] for p in np.flatnonzero(positive)}
+        assert found == {p: np.flatnonzero(mask)[b] for p, b in expected.items()}
+
+
+def test_only_bipartite_matching_gives_twins_a_prior_each():
+    priors = np.float32([[0, 0, 0.5, 0.5], [0, 0, 1, 1]])
+    twins, mask = np.float32([[0, 0, 0.2, 0.2]] * 2), np.ones(2, bool)
+    index, positive = ops.match_bipartite(priors, twins, mask)
+    assert (index.tolist(), positive.tolist()) == ([0, 1], [True, True])
+    index, positive = ops.match_best(priors, twins, mask)
+    assert (index[0], positive.tolist()) == (1, [True, False])
+
+
+@pytest.mark.parametrize("ratio", [0.5, 3.0])
+@pytest.mark.parametrize("positives", [0, 1, 7, 20, 40])
+def test_mining_agrees_with_a_sort_when_losses_tie(positives, ratio):
+    rng = np.random.default_rng(positives)
+    losses, positive = rng.integers(0, 5, 40).astype(np.float32), rng.permutation(40) < positives
+    mined = jax.jit(ops.mine_hard_negatives)(losses, positive, negatives_per_positive=ratio)
+    expected = oracle.hardest(losses, np.flatnonzero(~positive), int(ratio * positives))
+    assert set(np.flatnonzero(mined)) == set(expected)

@@ -1,0 +1,51 @@
+import numpy as np
+
+
+def random_boxes(rng, count, grid=None):
+    """Corners in [0, 1]. On a coarse `grid` of a power of two, ties and flat boxes are common."""
+    points = rng.random((count, 2, 2))
+    if grid:
+        points = np.round(points * grid) / grid
+    return np.sort(points, axis=1).reshape(count, 4).astype(np.float32)
+
+
+def iou(a, b):
+    a, b = [float(x) for x in a], [float(x) for x in b]
+    width, height = min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
+    if width <= 0 or height <= 0:
+        return 0.0
+    both = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])
+    return width * height / (both - width * height)
+
+
+def centre_form(box):
+    x1, y1, x2, y2 = map(float, box)
+    return np.array([(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1])
+
+
+def corner_form(x, y, w, h):
+    return np.array([x - w / 2, y - h / 2, x + w / 2, y + h / 2])
+
+
+def nms(boxes, candidates, threshold, across_classes=False):
+    """`candidates` are (score, box index, label), in the order that breaks ties."""
+    kept = []
+    for score, index, label in sorted(candidates, key=lambda candidate: -candidate[0]):
+        rivals = [other for _, other, kind in kept if across_classes or kind == label]
+        if all(iou(boxes[index], boxes[other]) <= threshold for other in rivals):
+            kept.append((score, index, label))
+    return kept
+
+
+def cross_entropy(logits, label):
+    logits = np.asarray(logits, np.float64)
+    return np.log(np.exp(logits - logits.max()).sum()) + logits.max() - logits[label]
+
+
+def numerical_gradient(function, x, step=1e-6):
+    x, gradient = np.array(x, np.float64), np.zeros(np.shape(x))
+    for index in np.ndindex(x.shape):
+        nudge = np.zeros(x.shape)
+        nudge[index] = step
+        gradient[index] = (function(x + nudge) - function(x - nudge)) / (2 * step)
+    return gradient
