@@ -1,0 +1,140 @@
+"""All about devices: pmap, the layout of a batch, precision and the compilation cache."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import platformdirs
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Int
+
+from detect.errors import UserError, suggest
+from detect.progress import log
+from detect.structures import DEVICE_AXIS, Tree
+
+COMPILATION_CACHE_BYTES = 2 * 2**30
+DATA_SHARE_OF_MEMORY = 0.25
+DATA_BYTES_ON_CPU = 2 * 2**30
+PRECISIONS = ("auto", "bfloat16", "float32")
+
+
+def is_accelerator() -> bool:
+    """Whether JAX computes on something other than the CPU."""
+    return jax.default_backend() != "cpu"
+
+
+def compute_dtype(precision: str = "auto") -> np.dtype:
+    """What convolutions run in. "auto" is bfloat16 on accelerators and float32 on the CPU."""
+    if precision not in PRECISIONS:
+        raise UserError(f"There is no precision {precision!r}. {suggest(precision, PRECISIONS)}")
+    if precision == "auto":
+        precision = "bfloat16" if is_accelerator() else "float32"
+    return jnp.dtype(precision)
+
+
+def announce(dtype: np.dtype, required_platform: str | None = None) -> None:
+    """Says what will compute, and refuses if that is not the required platform."""
+    platform, kind = jax.default_backend(), jax.devices()[0].device_kind
+    hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+    log.info("Platform %s: %d x %s%s, in %s.", platform, jax.device_count(), kind, hosts, dtype)
+    if required_platform not in (None, platform):
+        raise UserError(
+            f"train.platform is {required_platform}, but JAX runs on {platform}. The platforms are "
+            "cpu, gpu and tpu; the last two need the cuda or the tpu extra installed."
+        )
+
+
+def cache_compilations() -> None:
+    """Keeps compiled programs between runs, unless JAX has been given a cache already.
+
+    Whoever can write to the cache can run code in this process, so only its owner may enter it.
+    """
+    if jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        return
+    folder = platformdirs.user_cache_path("detect", appauthor=False) / "compiled"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.chmod(0o700)
+    except OSError as error:
+        log.info("Compiled programs will not be kept: %s.", error)
+        return
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_compilation_cache_max_size", COMPILATION_CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def local_positions(
+    batch_size: int, micro_batches: int = 1
+) -> Int[np.ndarray, "devices micro_batches examples"]:
+    """This host's positions in a global batch laid out as (micro-batch, device, example)."""
+    devices = jax.device_count()
+    parts = devices * micro_batches
+    if spare := batch_size % parts:
+        sharers = f"{devices} devices" + f" in {micro_batches} micro-batches" * (micro_batches > 1)
+        fitting = [size for size in (batch_size - spare, batch_size - spare + parts) if size]
+        raise UserError(
+            f"train.batch_size is {batch_size}, which {sharers} cannot share equally. Try "
+            + " or ".join(f"--config.train.batch_size={size}" for size in fitting)
+            + "."
+        )
+    shape = micro_batches, jax.process_count(), jax.local_device_count(), -1
+    return (
+        np.arange(batch_size, dtype=np.int32).reshape(shape)[:, jax.process_index()].swapaxes(0, 1)
+    )
+
+
+def parallel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`function` on every device at once. Arguments and results lead with this host's devices."""
+    return jax.pmap(function, DEVICE_AXIS, **options)
+
+
+def sum_over_devices(tree: Tree) -> Tree:
+    """Inside a `parallel` function, the sum over all hosts' devices."""
+    return jax.lax.psum(tree, DEVICE_AXIS)
+
+
+@functools.cache
+def _sharding(*axes: str) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.local_devices()), (DEVICE_AXIS,)), PartitionSpec(*axes))
+
+
+def shard(tree: Tree) -> Tree:
+    """Sends each slice along the leading axis to its device."""
+    return jax.device_put(tree, _sharding(DEVICE_AXIS))
+
+
+def replicate(tree: Tree) -> Tree:
+    """A copy on each device, in the form that `parallel` functions take and return."""
+    count = jax.local_device_count()
+    return shard(jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), tree))
+
+
+def first_replica(tree: Tree) -> Tree:
+    """One copy of replicated arrays, on the host. It outlives their donation."""
+    shards = jax.device_get(jax.tree.map(lambda x: x.addressable_data(0), tree))
+    return jax.tree.map(lambda x: np.array(x[0]), shards)
+
+
+def gather(tree: Tree) -> Tree:
+    """Results with axes (device, example) from all hosts, as one axis on the host."""
+    local = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.device_get(tree))
+    return (
+        multihost_utils.process_allgather(local, tiled=True) if jax.process_count() > 1 else local
+    )
+
+
+def has_room_for(size: int) -> bool:
+    """Whether data of this many bytes may stay on each device. Several hosts always stream."""
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    room = DATA_SHARE_OF_MEMORY * limit if limit else DATA_BYTES_ON_CPU
+    return jax.process_count() == 1 and size <= room
+
+
+def resident(table: np.ndarray) -> Callable[[np.ndarray], jax.Array]:
+    """Keeps `table` on every device, and returns rows -> table[rows], sharded as by `shard`."""
+    take = jax.jit(lambda table, rows: table[rows], out_shardings=_sharding(DEVICE_AXIS))
+    return functools.partial(take, jax.device_put(table, _sharding()))

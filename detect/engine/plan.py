@@ -1,0 +1,43 @@
+"""The settings of a training run."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import optax
+from jaxtyping import Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How to train a `Task`.
+
+    Attributes:
+        optimizer: Called with `learning_rate=schedule`.
+        schedule: The learning rate after a number of updates.
+        steps: The length of the run.
+        batch_size: Examples in a step, over all devices and micro-batches.
+        micro_batches: Parts of a batch that are differentiated one after the other.
+        seed: The source of all randomness.
+        clip_norm: The gradient is scaled down to this length, unless that is 0.
+        average_decay: Evaluation and the model use a moving average of the weights with this
+            decay, unless that is 0.
+        freeze: Patterns for the parameters that do not change, as for `variables.matches`.
+        log_every: Steps between entries in the logs.
+        eval_every: Steps between evaluations, each of which is also saved.
+        checkpoint_every: Steps between checkpoints.
+        select_by: The score whose highest value marks the best checkpoint.
+    """
+
+    optimizer: Callable[..., optax.GradientTransformation]
+    schedule: Callable[[Array], Array | float]
+    steps: int
+    batch_size: int
+    micro_batches: int = 1
+    seed: int = 0
+    clip_norm: float = 0.0
+    average_decay: float = 0.0
+    freeze: Sequence[str] = ()
+    log_every: int = 100
+    eval_every: int = 1000
+    checkpoint_every: int = 1000
+    select_by: str = "score"

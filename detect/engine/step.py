@@ -1,0 +1,127 @@
+"""The training state, and the one compiled step that advances it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jaxtyping import Array, Int
+
+from detect import variables
+from detect.engine import devices
+from detect.engine.plan import Plan
+from detect.structures import Task, Tree
+
+
+class State(NamedTuple):
+    """Everything that a checkpoint must hold. Its field names are part of that format."""
+
+    step: Int[Array, ""]  # Steps taken, applied or not.
+    seed: Int[Array, ""]
+    params: Tree
+    stats: Tree
+    optimizer: Tree
+    average: tuple[Tree, Tree] | None  # Of the parameters and the statistics.
+    skipped: Int[Array, ""]  # Steps not applied, because something in them was not finite.
+    skipped_in_a_row: Int[Array, ""]
+
+    @property
+    def weights(self) -> tuple[Tree, Tree]:
+        """The parameters and statistics to evaluate and ship."""
+        return self.average or (self.params, self.stats)
+
+
+class Measurements(NamedTuple):
+    """What a step reports. It stays on the device unless the step is logged."""
+
+    scalars: dict[str, Array]
+    histograms: dict[str, Array]
+
+
+def _optimizer(plan: Plan, params: Tree) -> optax.GradientTransformation:
+    optimizer = plan.optimizer(learning_rate=plan.schedule)
+    return optax.selective_transform(optimizer, freeze_mask=variables.mask(params, plan.freeze))
+
+
+def first_state(plan: Plan, params: Tree, stats: Tree) -> State:
+    """The state before the first step."""
+    zero = jnp.int32(0)
+    optimizer = _optimizer(plan, params).init(params)
+    average = (params, stats) if plan.average_decay else None
+    return State(zero, jnp.uint32(plan.seed), params, stats, optimizer, average, zero, zero)
+
+
+def train_step(
+    task: Task, plan: Plan, state: State, examples: Tree, positions: np.ndarray, size: Any
+) -> tuple[State, Measurements]:
+    """One update, on one device. Examples and positions lead with (micro-batch, example)."""
+    sums, stats, histograms = _accumulate(task, plan, state, examples, positions, size)
+    # Sums are added over all devices and divided once, so the layout cannot change the result.
+    grads, terms, count = devices.sum_over_devices(sums)
+    grads, terms = jax.tree.map(lambda x: x / jnp.maximum(count, 1), (grads, terms))
+    loss, norm = sum(terms.values()), optax.tree.norm(grads)
+    if plan.clip_norm:
+        grads = optax.tree.scale(plan.clip_norm / jnp.maximum(norm, plan.clip_norm), grads)
+
+    updates, optimizer = _optimizer(plan, state.params).update(grads, state.optimizer, state.params)
+    params = optax.apply_updates(state.params, updates)
+    applied = state.step - state.skipped
+    average = state.average
+    if average is not None:
+        # The decay starts low, so that the average soon forgets the random start.
+        decay = jnp.minimum(plan.average_decay, (1 + applied) / (10 + applied))
+        average = jax.tree.map(lambda old, new: new + decay * (old - new), average, (params, stats))
+
+    finite = jnp.isfinite(jnp.hstack([loss, norm, *map(jnp.ravel, jax.tree.leaves(stats))])).all()
+    good = state._replace(
+        params=params,
+        stats=stats,
+        optimizer=optimizer,
+        average=average,
+        skipped_in_a_row=jnp.int32(0),
+    )
+    bad = state._replace(skipped=state.skipped + 1, skipped_in_a_row=state.skipped_in_a_row + 1)
+    state = optax.tree.where(finite, good, bad)._replace(step=state.step + 1)
+    scalars = {
+        "loss": loss,
+        **terms,
+        "gradient_norm": norm,
+        "learning_rate": plan.schedule(applied),
+    }
+    return state, Measurements(scalars, histograms)
+
+
+def _accumulate(
+    task: Task, plan: Plan, state: State, examples: Tree, positions: np.ndarray, size: Any
+) -> tuple[tuple[Tree, dict[str, Array], Array], Tree, dict[str, Array]]:
+    """This device's sums of gradients, loss terms and counts; then statistics and histograms."""
+    step_key = jax.random.fold_in(jax.random.key(state.seed), state.step)
+    images_seen = jnp.float32(state.step) * plan.batch_size
+    frozen = variables.mask(state.params, plan.freeze)
+
+    def objective(params: Tree, stats: Tree, index: Array | int) -> tuple[Array, Tree]:
+        params = jax.tree.map(lambda x, fixed: lax.stop_gradient(x) if fixed else x, params, frozen)
+        part, places = jax.tree.map(lambda x: x[index], (examples, positions))
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, places)
+        loss, stats = task.loss(params, stats, part, keys, images_seen, size)
+        terms = {name: term.sum() for name, term in loss.terms.items()}
+        return jnp.asarray(sum(terms.values())), (terms, loss.count.sum(), stats, loss.extras)
+
+    def micro_batch(stats: Tree, index: Array | int) -> Tree:
+        grads, (terms, count, stats, extras) = jax.grad(objective, has_aux=True)(
+            state.params, stats, index
+        )
+        return (grads, terms, count), stats, extras
+
+    if plan.micro_batches == 1:
+        return micro_batch(state.stats, 0)
+
+    def add_next(carry: Tree, index: Array) -> Tree:
+        sums, stats, extras = micro_batch(carry[1], index)
+        return (optax.tree.add(carry[0], sums), stats), extras
+
+    zeros = optax.tree.zeros_like(jax.eval_shape(micro_batch, state.stats, 0)[0])
+    (sums, stats), extras = lax.scan(add_next, (zeros, state.stats), jnp.arange(plan.micro_batches))
+    return sums, stats, extras
