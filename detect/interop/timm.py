@@ -1,0 +1,76 @@
+"""ImageNet backbones from timm's and torchvision's safetensors files."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from detect.errors import UserError
+
+Arrays = Mapping[str, np.ndarray]
+
+HUB_MODELS = {"detect.nets:VGG16": "timm/vgg16.tv_in1k"}
+"""The Hugging Face repository that holds each backbone's usual weights."""
+
+VGG_CONVOLUTIONS = {
+    f"conv{stage}_{layer}": f"features.{index}"
+    for stage, indices in enumerate([(0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28)], 1)
+    for layer, index in enumerate(indices, 1)
+}
+
+
+def download(repository: str) -> Path:
+    """The repository's weights, from the hub's local cache if they are there already."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(repository, "model.safetensors")
+        return Path(
+            cached if isinstance(cached, str) else hf_hub_download(repository, "model.safetensors")
+        )
+    except Exception as error:  # The hub's client passes on the errors of whichever HTTP library.
+        raise UserError(
+            f"Cannot fetch the pretrained weights {repository} ({type(error).__name__}). Download "
+            f"model.safetensors from https://huggingface.co/{repository} on any machine and pass "
+            "--config.pretrained=FILE."
+        ) from error
+
+
+def read_backbone(path: Path) -> dict[str, np.ndarray]:
+    """A backbone's arrays by path. Which backbone it is follows from the names in the file."""
+    try:
+        state = safetensors.numpy.load_file(path)
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{path} is not a whole safetensors file: {error}.") from error
+    converters: dict[str, Callable[[Arrays], dict[str, np.ndarray]]] = {
+        "features.28.weight": _vgg16
+    }
+    for telltale, convert in converters.items():
+        if telltale in state:
+            return convert(state)
+    raise UserError(f"{path} does not hold a timm or torchvision VGG-16.")
+
+
+def _convolution(name: str, kernel: np.ndarray, bias: np.ndarray | None) -> dict[str, np.ndarray]:
+    arrays = {f"params/backbone/{name}/kernel": kernel.transpose(2, 3, 1, 0)}
+    return arrays if bias is None else arrays | {f"params/backbone/{name}/bias": bias}
+
+
+def _vgg16(state: Arrays) -> dict[str, np.ndarray]:
+    def layer(name: str) -> tuple[np.ndarray, np.ndarray]:
+        return state[f"{name}.weight"], state[f"{name}.bias"]
+
+    arrays: dict[str, np.ndarray] = {}
+    for ours, theirs in VGG_CONVOLUTIONS.items():
+        arrays |= _convolution(ours, *layer(theirs))
+    for first, second in [("pre_logits.fc1", "pre_logits.fc2"), ("classifier.0", "classifier.3")]:
+        if f"{first}.weight" not in state:
+            continue
+        (fc6, fc6_bias), (fc7, fc7_bias) = layer(first), layer(second)
+        if len(fc6) == 4096:  # Not yet decimated: keep every fourth unit and every third tap.
+            fc6, fc6_bias = fc6.reshape(4096, 512, 7, 7)[::4, :, ::3, ::3], fc6_bias[::4]
+            fc7, fc7_bias = fc7.reshape(4096, 4096, 1, 1)[::4, ::4], fc7_bias[::4]
+        arrays |= _convolution("fc6", fc6, fc6_bias) | _convolution("fc7", fc7, fc7_bias)
+    return arrays

@@ -1,0 +1,74 @@
+"""Model directories: a spec and its weights, which open anywhere and run no stored code."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from detect import components, variables
+from detect.errors import UserError
+from detect.files import read_versioned, write_json, write_whole
+from detect.models.spec import Spec
+from detect.structures import Tree
+
+FORMAT_VERSION = 1
+SPEC_FILE = "model.json"
+WEIGHTS_FILE = "weights.safetensors"
+PURE_MODULES = ("detect.models", "detect.nets", "detect.ops")
+"""What a stored spec may name unasked: nothing that these export reads or writes a file."""
+
+
+class Stored(NamedTuple):
+    """The contents of a model directory."""
+
+    spec: Spec
+    params: Tree
+    stats: Tree
+
+
+def save(directory: Path, spec: Spec, params: Tree, stats: Tree) -> None:
+    """Writes a model directory. Saving over one with the same spec is atomic."""
+    leaves = variables.flatten({"params": params, "stats": stats})
+    # safetensors writes an array's memory as it lies, which scrambles a transposed view.
+    arrays = {path: np.asarray(leaf, order="C") for path, leaf in leaves.items()}
+    write_whole(directory / WEIGHTS_FILE, safetensors.numpy.save(arrays))
+    write_json(directory / SPEC_FILE, {"format_version": FORMAT_VERSION, "spec": spec})
+
+
+def load(path: Path, trust: Collection[str] = ()) -> Stored:
+    """Reads a model directory, or the one in a run directory.
+
+    A spec that names code outside this package is refused, unless `trust` holds that module or
+    that `module:function`.
+    """
+    directory = next((d for d in (path, path / "model") if (d / SPEC_FILE).is_file()), None)
+    if directory is None:
+        raise UserError(
+            f"There is no model at {path}: "
+            + (
+                f"it holds no {SPEC_FILE} or model/{SPEC_FILE}. "
+                if path.is_dir()
+                else "no such folder. "
+            )
+            + "Give a run directory that has saved a checkpoint, or a model directory."
+        )
+    spec = read_versioned(directory / SPEC_FILE, FORMAT_VERSION)["spec"]
+    for name in components.named_in(spec):
+        module, _, function = name.partition(":")
+        built_in = module in PURE_MODULES and not function.startswith("_")
+        if not built_in and name not in trust and module not in trust:
+            raise UserError(
+                f"The model at {directory} needs {name}, which is not part of detect and would be "
+                f"imported and run. If you trust that code, pass --trust={module}, or "
+                f"trust=[{module!r}] in Python."
+            )
+    try:
+        tree = variables.unflatten(safetensors.numpy.load_file(directory / WEIGHTS_FILE))
+    except (safetensors.SafetensorError, FileNotFoundError) as error:
+        raise UserError(
+            f"{directory / WEIGHTS_FILE} is missing or damaged ({error}). Copy the model again."
+        ) from error
+    return Stored(spec, tree.get("params", {}), tree.get("stats", {}))

@@ -1,0 +1,150 @@
+"""Runs a table of darknet's layers, as a backbone or as a head."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from detect.nets import tables
+from detect.nets.layers import (
+    Affine,
+    BatchNorm,
+    Local,
+    Map,
+    Maps,
+    conv,
+    dropout,
+    scaled_normal,
+    standardise,
+)
+from detect.nets.pooling import max_pool
+from detect.nets.tables import Layer, Table
+from detect.ops.reorg import reorg, space_to_depth
+
+# All of these rise monotonically, which lets a max pool go before them.
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "leaky": functools.partial(nn.leaky_relu, negative_slope=0.1),
+    "linear": lambda x: x,
+    "logistic": nn.sigmoid,
+    "relu": nn.relu,
+}
+REORGS = {"darknet": reorg, "space_to_depth": space_to_depth}
+
+
+class _Interpreter(nn.Module):
+    layers: Table
+
+    def run(self, x: Array, maps: Maps, keys: Array | None, *, head: bool) -> list[Array]:
+        """Every layer's output. The compiler drops those that nothing reads."""
+        outputs = [x]
+        pooled: Callable | None = None  # A cheaper way to pool the last output, if there is one.
+        for index, name in enumerate(tables.names(self.layers, head=head)):
+            layer, x = self.layers[index], outputs[-1]
+            if name is not None:
+                x, pooled = self.weighted(layer, x, name)
+                outputs.append(x)
+                continue
+            match layer["type"]:
+                case "maxpool":
+                    before = layer["padding"] // 2
+                    padding = before, layer["padding"] - before
+                    pool = functools.partial(
+                        max_pool, size=layer["size"], stride=layer["stride"], padding=padding
+                    )
+                    x = pooled(pool) if pooled else pool(x)
+                case "route":
+                    parts = [outputs[s] if s < 0 else maps[s] for s in layer["sources"]]
+                    x = jnp.concatenate(parts, axis=-1)
+                case "reorg":
+                    x = REORGS[layer["order"]](x, layer["stride"])
+                case "upsample":
+                    x = x.repeat(layer["stride"], axis=1).repeat(layer["stride"], axis=2)
+                case "avgpool":
+                    x = x.mean(axis=(1, 2), keepdims=True)
+                case "dropout":
+                    if keys is not None:
+                        own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, 2 * index + head)
+                        x = dropout(x, own_keys, layer["rate"])
+                case other:
+                    raise ValueError(f"There is no layer of type {other!r}.")
+            outputs.append(x)
+            pooled = None
+        return outputs[1:]
+
+    def weighted(self, layer: Layer, x: Map, name: str) -> tuple[Map, Callable]:
+        """A layer's output, and a function that max-pools it before normalising and activating."""
+        use_bias = not layer["batch_norm"]
+        options: dict[str, Any] = self.initialisers(name) | {"use_bias": use_bias, "name": name}
+        if layer["type"] == "dense":
+            flat = x.transpose(0, 3, 1, 2).reshape(len(x), 1, 1, -1)
+            x = nn.Dense(layer["filters"], dtype=x.dtype, **options)(flat)
+        elif layer["type"] == "local":
+            x = Local(
+                layer["filters"], layer["size"], layer["stride"], layer["padding"], name=name
+            )(x)
+        else:
+            options |= {key: layer[key] for key in ("stride", "padding")}
+            x = conv(
+                x, layer["filters"], layer["size"], feature_group_count=layer["groups"], **options
+            )
+        activate = ACTIVATIONS[layer["activation"]]
+        if use_bias:
+            return activate(x), lambda pool: activate(pool(x))
+        normalise: Affine = BatchNorm(name=f"{name}_norm")(x)
+        return activate(normalise(x)), lambda pool: activate(normalise.pooled(x, pool))
+
+    def initialisers(self, name: str) -> dict:
+        return {"kernel_init": scaled_normal(2.0)}
+
+
+class Darknet(_Interpreter):
+    """A table of layers as a backbone.
+
+    Attributes:
+        layers: The table.
+        mean: Subtracted from RGB in 0 to 255.
+        std: Divides the difference.
+    """
+
+    mean: Sequence[float] = (0.0, 0.0, 0.0)
+    std: Sequence[float] = (255.0, 255.0, 255.0)
+
+    @nn.compact
+    def __call__(self, images: Map, keys: Array | None = None) -> Maps:
+        outputs = self.run(standardise(images, self.mean, self.std), {}, keys, head=False)
+        return dict(zip(tables.strides(self.layers), outputs, strict=True))
+
+
+class DarknetHead(_Interpreter):
+    """A table of layers as a head, on any backbone.
+
+    Attributes:
+        layers: The table, its output layer included.
+        stride: The stride of the map that it starts from. A backbone that stops short is pooled.
+        output_bias: Where the output layer's bias starts, repeated to its length.
+    """
+
+    stride: int = 32
+    output_bias: Sequence[float] = (0.0,)
+
+    @nn.compact
+    def __call__(self, maps: Maps, keys: Array | None = None) -> Map:
+        maps = dict(maps)
+        while (coarsest := max(maps)) < self.stride:
+            maps[2 * coarsest] = max_pool(maps[coarsest])
+        return self.run(maps[self.stride], maps, keys, head=True)[-1].astype(jnp.float32)
+
+    def initialisers(self, name: str) -> dict:
+        if name != "output":
+            return super().initialisers(name)
+        # Outputs start near their bias, so that the first steps do not wreck a pretrained backbone.
+        return {
+            "kernel_init": scaled_normal(0.01),
+            "bias_init": lambda _, shape, dtype: jnp.resize(
+                jnp.array(self.output_bias, dtype), shape
+            ),
+        }

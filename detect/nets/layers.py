@@ -1,0 +1,146 @@
+"""The layers that the networks share. Each computes in the dtype of its input."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from detect.nets.pooling import window_taps
+from detect.structures import DEVICE_AXIS
+
+Map = Float[Array, "n h w c"]
+Maps = dict[int, Map]
+"""What a backbone returns: its last map at each stride."""
+
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
+
+
+def scaled_normal(gain: float) -> Callable[..., Array]:
+    """The initialiser with variance gain / fan-in. A gain of 2 is He's, and darknet's."""
+    return nn.initializers.variance_scaling(gain, "fan_in", "normal")
+
+
+def standardise(images: Map, mean: Sequence[float], std: Sequence[float]) -> Map:
+    """Scales RGB from 0 to 255 to what a backbone's weights expect."""
+    return ((images - jnp.asarray(mean, jnp.float32)) / jnp.asarray(std)).astype(images.dtype)
+
+
+def conv(
+    x: Map,
+    filters: int,
+    size: int,
+    *,
+    name: str,
+    stride: int = 1,
+    padding: int | None = None,
+    dilation: int = 1,
+    **options: Any,
+) -> Map:
+    """A square convolution that pads both sides alike, by default so as to keep the map's size.
+
+    Flax's "SAME" pads one side more at stride 2, which no imported weights expect.
+    """
+    options.setdefault("kernel_init", scaled_normal(2.0))
+    padding = dilation * (size // 2) if padding is None else padding
+    layer = nn.Conv(
+        filters, (size, size), stride, padding, 1, dilation, dtype=x.dtype, name=name, **options
+    )
+    return layer(x)
+
+
+class Local(nn.Module):
+    """A convolution with its own kernel and bias at each position, in darknet's order."""
+
+    filters: int
+    size: int
+    stride: int
+    padding: int
+
+    @nn.compact
+    def __call__(self, x: Map) -> Map:
+        x = jnp.pad(x, [(0, 0), *[(self.padding, self.padding)] * 2, (0, 0)])
+        patches = jnp.stack(window_taps(x, self.size, self.stride), axis=-1)
+        patches = patches.reshape(*patches.shape[:3], -1)  # Channel, row, column.
+        init = nn.initializers.variance_scaling(2.0, "fan_in", "normal", batch_axis=(0, 1))
+        kernel = self.param("kernel", init, (*patches.shape[1:], self.filters))
+        bias = self.param("bias", nn.initializers.zeros, (*patches.shape[1:3], self.filters))
+        return jnp.einsum("nhwp,hwpf->nhwf", patches, kernel.astype(x.dtype)) + bias.astype(x.dtype)
+
+
+class L2Norm(nn.Module):
+    """Gives the vector at each position unit length, then a learned scale for each channel."""
+
+    initial_scale: float = 20.0
+
+    @nn.compact
+    def __call__(self, x: Map) -> Map:
+        scale = self.param("scale", nn.initializers.constant(self.initial_scale), x.shape[-1:])
+        wide = x.astype(jnp.float32)
+        length_squared = jnp.square(wide).sum(axis=-1, keepdims=True)
+        return (wide * lax.rsqrt(length_squared + 1e-10) * scale).astype(x.dtype)
+
+
+class Affine(NamedTuple):
+    """A gain and a shift for each channel."""
+
+    gain: Float[Array, " c"]
+    shift: Float[Array, " c"]
+
+    def __call__(self, x: Array) -> Array:
+        return (x * self.gain + self.shift).astype(x.dtype)
+
+    def pooled(self, x: Map, pool: Callable[[Map], Map]) -> Map:
+        """`pool(self(x))` for a max pool, at the cost of scaling only the pooled values."""
+        # A maximum commutes with a positive gain. A negative one wants the minimum.
+        sign = jnp.where(self.gain < 0, -1, 1).astype(x.dtype)
+        return self(pool(x * sign) * sign)
+
+
+class BatchNorm(nn.Module):
+    """Batch norm over all devices. It returns the `Affine` that normalises its input.
+
+    It uses its stored statistics unless the collection "stats" is mutable, and also when it
+    appears in the collection "frozen".
+    """
+
+    momentum: float = 0.9
+    epsilon: float = 1e-5
+
+    @nn.compact
+    def __call__(self, x: Array) -> Affine:
+        shape = x.shape[-1:]
+        scale = self.param("scale", nn.initializers.ones, shape)
+        bias = self.param("bias", nn.initializers.zeros, shape)
+        stored_mean = self.variable("stats", "mean", jnp.zeros, shape)
+        stored_variance = self.variable("stats", "variance", jnp.ones, shape)
+        mean, variance = stored_mean.value, stored_variance.value
+
+        learning = self.is_mutable_collection("stats") and not self.has_variable("frozen", "mean")
+        if learning and not self.is_initializing():
+            wide, axes = x.astype(jnp.float32), tuple(range(x.ndim - 1))
+            moments = jnp.stack([wide.mean(axes), jnp.square(wide).mean(axes)])
+            mean, mean_square = _mean_over_devices(moments)
+            variance = jnp.maximum(mean_square - jnp.square(mean), 0)
+            stored_mean.value += (1 - self.momentum) * (mean - stored_mean.value)
+            stored_variance.value += (1 - self.momentum) * (variance - stored_variance.value)
+
+        gain = scale * lax.rsqrt(variance + self.epsilon)
+        return Affine(gain, bias - mean * gain)
+
+
+def _mean_over_devices(x: Array) -> Array:
+    try:
+        return lax.pmean(x, DEVICE_AXIS)
+    except NameError:  # The axis is unbound: this is a call outside the training step.
+        return x
+
+
+def dropout(x: Array, keys: Array, rate: float) -> Array:
+    """Dropout with one key for each example, so that it does not depend on the device layout."""
+    kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - rate, x.shape[1:]))(keys)
+    return jnp.where(kept, x / (1 - rate), 0)
