@@ -1,3 +1,25 @@
-"""SSD, YOLOv1, YOLOv2 and YOLO9000 in JAX."""
+"""SSD, YOLOv1, YOLOv2 and YOLO9000 in JAX.
 
+    run = detect.train("ssd300_quick", data="photos/", workdir="runs/a")
+    found = detect.load("runs/a")("dog.jpg")
+
+The pure functions are in `detect.ops` and `detect.losses`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from detect.errors import UserError
+
+if TYPE_CHECKING:
+    from detect.api import evaluate, load, train
+
+__all__ = ["UserError", "evaluate", "load", "train"]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that `detect --help` and `import detect.ops` stay light.
+    if name in __all__:
+        return getattr(importlib.import_module("detect.api"), name)
+    raise AttributeError(f"module 'detect' has no attribute {name!r}")

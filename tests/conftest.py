@@ -2,11 +2,16 @@
 
 import os
 import tarfile
+import tempfile
 from pathlib import Path
 
 import pytest
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+# Tests share compiled programs with each other, but not with the user's own cache.
+_COMPILED = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+os.environ["JAX_COMPILATION_CACHE_DIR"] = _COMPILED.name
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 
 ROOT = Path(__file__).parents[1]
 
@@ -39,3 +44,37 @@ def unpacked(reference_data, tmp_path_factory):
         return root / name
 
     return unpack
+
+
+@pytest.fixture(scope="session")
+def from_hub():
+    """`from_hub("timm/NAME")` is the path of that model's weights."""
+    from detect.errors import UserError
+    from detect.interop import timm
+
+    def fetch(repository):
+        try:
+            return timm.download(repository)
+        except UserError as error:
+            unavailable(str(error))
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """A small VOC folder of drawn shapes, with an awkward name. Tests must not change it."""
+    from tests.helpers import write_voc
+
+    folder = tmp_path_factory.mktemp("data") / "photos [v2]"
+    return write_voc(folder, {"train": 12, "val": 5, "test": 3})
+
+
+@pytest.fixture(scope="session")
+def demo_run(tmp_path_factory):
+    """The run directory of `detect demo`. Tests must not change it."""
+    from tests.helpers import cli_json
+
+    workdir = tmp_path_factory.mktemp("demo")
+    cli_json("demo", f"--workdir={workdir}")
+    return workdir

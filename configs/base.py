@@ -1,0 +1,65 @@
+"""Every key, with its default. None leaves a choice to the data or the machine."""
+
+from ml_collections import ConfigDict
+
+from detect.configs import component, group
+
+
+def get_config() -> ConfigDict:
+    data = group(
+        sources=(),  # --data
+        validation=None,  # --val-data
+        images=None,  # --images
+        train_split=None,  # Names of splits, joined with +.
+        val_split=None,  # "none" trains without validation.
+        test_split=None,
+        holdout=0.15,  # The share of unsplit data that validates.
+        classes=None,  # The classes to keep, in order.
+        size_mismatch="refuse",  # Or "rescale" or "keep" the boxes of a picture of another size.
+        skip_unreadable=False,
+        difficult=True,  # Whether to train on boxes that are marked difficult.
+        background=True,  # Whether to train on pictures with no objects.
+        canvas=None,  # Larger pictures are shrunk to this long side before augmentation.
+        max_boxes=None,  # A picture with more gives a random subset at each visit.
+        keep_on_device=True,  # If the decoded pictures fit there.
+    )
+    model = component(
+        "detect.models:ssd",
+        image_size=300,
+        backbone=component("detect.nets:VGG16"),
+        priors=component("detect.ops:ssd_priors"),
+        resize=group(mode="stretch", filter="smooth"),
+        nms=group(
+            iou_threshold=0.45,
+            score_threshold=0.01,
+            max_candidates=400,
+            max_detections=200,
+            across_classes=False,
+        ),
+    )
+    train = group(
+        steps=4000,
+        batch_size=32,  # Over all devices and hosts.
+        micro_batches=1,  # Parts of a batch that take turns, to save memory.
+        clip_norm=0.0,  # 0 is off.
+        average_decay=0.0,  # Of the moving average of the weights. 0 is off.
+        freeze=(),  # Such as ("backbone/conv1_*",).
+        precision="auto",  # bfloat16 on accelerators, float32 on the CPU.
+        platform=None,  # "cpu", "gpu" or "tpu" refuses any other.
+        log_every=100,
+        eval_every=1000,
+        checkpoint_every=1000,
+    )
+    return group(
+        seed=0,
+        init=None,  # --init
+        pretrained="auto",  # Or "none", a safetensors file, or timm/NAME on the hub.
+        data=data,
+        augment=component("detect.ops:ssd_augment"),
+        model=model,
+        loss=component("detect.losses:ssd_loss", matcher=component("detect.ops:match_bipartite")),
+        optimizer=component("detect.engine:sgd", learning_rate=1e-3),
+        schedule=component("detect.engine:cosine"),
+        train=train,
+        eval=group(metric=None, image_size=None, batch_size=None),  # The batch is per device.
+    )

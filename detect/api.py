@@ -1,0 +1,192 @@
+"""What users call from Python. The commands are thin layers over these."""
+
+import dataclasses
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from detect import assemble, components, settings
+from detect import data as datasets
+from detect.detector import Detector
+from detect.engine import devices
+from detect.errors import UserError
+from detect.evaluation import Evaluator
+from detect.inference import Pipeline
+from detect.models import store
+from detect.progress import log
+from detect.runs import RunDirectory
+
+Location = str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A finished training run.
+
+    Attributes:
+        workdir: Its directory.
+        config: Its config, with every automatic choice resolved.
+        scores: Those of its model on the test split or, without one, on validation. The key
+            `split` says which.
+    """
+
+    workdir: Path
+    config: dict[str, Any] = dataclasses.field(repr=False)
+    scores: dict[str, Any]
+
+    def load(self) -> Detector:
+        """Its model."""
+        return load(self.workdir, trust=set(components.named_in(self.config)))
+
+
+def train(
+    config: Any,
+    *,
+    workdir: Location,
+    data: Location | Sequence[Location] | None = None,
+    val_data: Location | None = None,
+    images: Location | None = None,
+    init: Location | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Run:
+    """Trains a model, or resumes the run in `workdir`.
+
+    Args:
+        config: A shipped name, the path of a config file, or a `ConfigDict`.
+        workdir: Where logs, checkpoints and the model go.
+        data: One source of labelled pictures, or several.
+        val_data: A source to validate on, in place of a split of `data`.
+        images: The folder of the pictures, if they lie apart from their annotations.
+        init: A model to start from.
+        overrides: Config values by dotted key, such as `{"train.steps": 500}`.
+    """
+    from detect.engine.loop import fit  # Orbax is slow to import, and only training needs it.
+
+    sources = [data] if isinstance(data, str | os.PathLike) else data
+    given = {
+        "data.sources": sources,
+        "data.validation": val_data,
+        "data.images": images,
+        "init": init,
+    }
+    given = {key: value for key, value in given.items() if value}
+    requested = _with_absolute_paths(settings.load(config, given | dict(overrides or {})))
+    devices.announce(
+        devices.compute_dtype(requested["train"]["precision"]), requested["train"]["platform"]
+    )
+    devices.cache_compilations()
+    found = assemble.read_data(requested)
+    splits = found.splits
+    log.info(splits.description)
+
+    run = RunDirectory(workdir)
+    with run.locked():
+        resolved = run.config_to_resume(requested, splits) or assemble.resolve(requested, found)
+        plan = assemble.plan(resolved)
+        if scores := run.final_scores(plan.steps):
+            log.info("This run has ended, with no steps left. A larger train.steps extends it.")
+            return Run(run.path, resolved, scores)
+        devices.local_positions(plan.batch_size, plan.micro_batches)  # Refuses before a download.
+        evaluator = assemble.evaluator(resolved)
+        start = None if run.has_checkpoint else assemble.donor(resolved)
+        task = assemble.task(resolved, splits, start, evaluator)
+        run.begin(requested, resolved, splits)
+        best = fit(
+            task,
+            plan,
+            run.path,
+            lambda *weights: store.save(run.model, resolved["model"], *weights),
+        )
+
+        scores = {"split": None}
+        if best:
+            log.info("The model is that of step %d, the best on validation.", best.step)
+            scores = best.scores | {"split": "validation"}
+        if splits.test:
+            model = store.load(run.model, trust=set(components.named_in(resolved)))
+            scores = evaluator(splits.test, model.params, model.stats) | {"split": "test"}
+        return Run(run.path, resolved, run.finish(plan.steps, scores))
+
+
+def load(
+    model: Location,
+    *,
+    image_size: int | Sequence[int] | None = None,
+    precision: str = "auto",
+    trust: Collection[str] = (),
+) -> Detector:
+    """Opens a run directory or a model directory.
+
+    Args:
+        model: The directory.
+        image_size: The input's side or (height, width), if not the one that it was trained at.
+        precision: "bfloat16", "float32", or "auto" for the first on accelerators alone.
+        trust: Modules outside `detect` that the model may import.
+    """
+    devices.cache_compilations()
+    stored = store.load(Path(model), [trust] if isinstance(trust, str) else trust)
+    pipeline = Pipeline.of(stored.spec, devices.compute_dtype(precision), image_size)
+    return Detector(pipeline, stored.params, stored.stats)
+
+
+def evaluate(
+    model: Location,
+    data: Location | None = None,
+    *,
+    images: Location | None = None,
+    split: str | None = None,
+    metric: str | None = None,
+    image_size: int | Sequence[int] | None = None,
+    trust: Collection[str] = (),
+    save_detections: Location | None = None,
+) -> dict[str, Any]:
+    """Scores a model on a split: by default test, else validation, else the only one.
+
+    A run directory knows its own data, metric and evaluation size, which are then the defaults.
+    `save_detections` names a .json file for COCO's results format, or a folder for VOC's.
+    """
+    devices.cache_compilations()
+    stored = store.load(Path(model), [trust] if isinstance(trust, str) else trust)
+    config = RunDirectory(model).config()
+    if config:
+        metric, image_size = (
+            metric or config["eval"]["metric"],
+            image_size or config["eval"]["image_size"],
+        )
+    if data is not None:
+        dataset = assemble.read_source(
+            os.fspath(data), images=images, **assemble.read_options(config)
+        )
+    elif config:
+        dataset = assemble.own_data(config, split)
+    else:
+        raise UserError(f"{model} does not say what it was trained on. Name the data: --data=DIR.")
+    name, samples = datasets.evaluation_split(dataset, split)
+    samples = samples.with_classes(stored.spec["classes"])
+
+    dtype = devices.compute_dtype(config["train"]["precision"] if config else "auto")
+    devices.announce(dtype)
+    log.info("Scoring %s (%d pictures).", name, len(samples))
+    evaluator = Evaluator(
+        Pipeline.of(stored.spec, dtype, image_size), metric or dataset.default_metric
+    )
+    scores, results = evaluator.score(samples, stored.params, stored.stats)
+    if save_detections is not None:
+        path = Path(save_detections)
+        datasets.write_detections(
+            path, results, samples, "coco" if path.suffix == ".json" else "voc"
+        )
+    return scores | {"split": name}
+
+
+def _with_absolute_paths(config: settings.Config) -> settings.Config:
+    """A run can then be resumed and scored from any folder."""
+
+    def absolute(location: str | None) -> str | None:
+        return str(Path(location).resolve()) if location and os.path.lexists(location) else location
+
+    section = config["data"]
+    section["sources"] = [absolute(source) for source in section["sources"]]
+    section |= {key: absolute(section[key]) for key in ("validation", "images")}
+    return config

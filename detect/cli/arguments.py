@@ -1,0 +1,120 @@
+"""The command line's grammar. It imports nothing heavy, so that `--help` is instant."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from detect import __version__
+
+CONFIG = "a name from `detect configs`, or a config file"
+DATA = "a folder, an annotation file, a data.yaml or tfds:NAME"
+MODEL = "a run directory or a model directory"
+OVERRIDE = "--config."
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """The arguments, with every `--config.KEY=VALUE` in the dictionary `overrides`."""
+    parser, overrides, rest = _parser(), {}, []
+    words = iter(argv)
+    for word in words:
+        if word.startswith(OVERRIDE):
+            key, equals, value = word.removeprefix(OVERRIDE).partition("=")
+            overrides[key] = value if equals else next(words, "")
+        else:
+            rest.append(word)
+    args = parser.parse_args(rest)
+    if overrides and not hasattr(args, "config"):
+        parser.error(f"`detect {args.command}` takes no {OVERRIDE}KEY")
+    args.overrides = overrides
+    return args
+
+
+def _image_size(text: str) -> int | tuple[int, ...]:
+    sides = text.split(",")
+    if len(sides) > 2 or not all(side.isdigit() and int(side) for side in sides):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a side in pixels, or HEIGHT,WIDTH")
+    return int(text) if len(sides) == 1 else tuple(map(int, sides))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "detect", description="Train, score and run SSD and YOLO detectors. Try `detect demo`."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, module: str | None = None) -> Any:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.add_argument("--json", action="store_true", help="print the result as JSON")
+        sub.set_defaults(module=module or name)
+        return sub.add_argument
+
+    def config(add: Any, **options: Any) -> None:
+        add("--config", help=f"{CONFIG}; change any key with {OVERRIDE}KEY=VALUE", **options)
+
+    def images(add: Any) -> None:
+        add("--images", metavar="DIR", help="the pictures, if apart from their annotations")
+
+    def model_options(add: Any) -> None:
+        add("--image-size", type=_image_size, metavar="N", help="the input's side, or HEIGHT,WIDTH")
+        add(
+            "--trust",
+            action="append",
+            default=[],
+            metavar="MODULE",
+            help="code that the model may import",
+        )
+
+    add = command("demo", "Train a small detector on drawn shapes, with no files or network.")
+    add("--workdir", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: runs/demo")
+    add("--config", default="demo", help=argparse.SUPPRESS)
+
+    command("configs", "List the shipped configs.")
+
+    add = command("train", "Train a model. The same command again resumes it.")
+    config(add, required=True)
+    add("--data", action="extend", nargs="+", help=f"{DATA}; several are joined")
+    add("--val-data", metavar="DATA", help="validate on this, not on a split of --data")
+    images(add)
+    add("--workdir", type=Path, required=True, metavar="DIR", help="where the run is kept")
+    add("--init", metavar="MODEL", help=f"start from {MODEL}")
+
+    add = command("eval", "Score a model, or stored detections.", "evaluate")
+    add("model", nargs="?", metavar="MODEL", help=MODEL)
+    add(
+        "--detections",
+        metavar="PATH",
+        help="VOC result files or a COCO results file, in place of MODEL",
+    )
+    add("--data", help=f"{DATA}; default: the run's own")
+    images(add)
+    add("--split", metavar="NAME", help="default: test, else validation, else the only one")
+    add(
+        "--metric",
+        choices=["voc07", "voc", "coco"],
+        help="default: the run's, or the data's usual one",
+    )
+    add(
+        "--save-detections",
+        metavar="PATH",
+        help="write a COCO .json file, or a folder of VOC files",
+    )
+    model_options(add)
+
+    add = command("predict", "Find objects in pictures.")
+    add("model", metavar="MODEL", help=MODEL)
+    add("inputs", nargs="+", type=Path, metavar="IMAGE|FOLDER")
+    add(
+        "--threshold",
+        type=float,
+        metavar="T",
+        help="the score that an object must pass; default: 0.3",
+    )
+    add("--out", type=Path, metavar="DIR", help="write drawn copies and detections.json here")
+    model_options(add)
+
+    add = command("anchors", "List or draw a config's anchors.")
+    config(add, required=True)
+    add("--plot", type=Path, metavar="FILE", help="draw them, as PNG, SVG or PDF")
+    return parser

@@ -1,0 +1,31 @@
+"""`detect eval`."""
+
+from argparse import Namespace
+from typing import Any
+
+from detect import data, metrics
+from detect.cli import Outcome
+from detect.errors import UserError
+
+
+def run(args: Namespace) -> Outcome:
+    if (args.model is None) == (args.detections is None):
+        raise UserError("Give one thing to score: a MODEL, or --detections=PATH.")
+    scores = _of_detections(args) if args.detections else _of_model(args)
+    return Outcome(scores, f"On {scores['split']}, by {metrics.describe(scores)}")
+
+
+def _of_detections(args: Namespace) -> dict[str, Any]:
+    if args.data is None:
+        raise UserError("Stored detections need their truth. Name it: --data=DATA.")
+    dataset = data.read(args.data, images=args.images, pixels=False)
+    name, truth = data.evaluation_split(dataset, args.split)
+    results = data.read_detections(args.detections, truth)
+    return metrics.score(args.metric or dataset.default_metric, truth, results) | {"split": name}
+
+
+def _of_model(args: Namespace) -> dict[str, Any]:
+    from detect import api  # Stored detections are scored without JAX.
+
+    options = ("images", "split", "metric", "image_size", "trust", "save_detections")
+    return api.evaluate(args.model, args.data, **{name: getattr(args, name) for name in options})

@@ -1,0 +1,107 @@
+"""Samples as training batches: pictures decoded onto uint8 canvases, and padded targets."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from detect.data.images import decode
+from detect.data.order import Order
+from detect.data.resize import resize
+from detect.data.table import Samples
+from detect.structures import Example, Targets
+from detect.threads import CORES
+
+Keep = Callable[[np.ndarray], Callable[[np.ndarray], Any]]
+"""Takes all canvases into storage, and returns the function that fetches rows of them."""
+
+
+def box_capacity(samples: Samples) -> int:
+    """Room for every picture's boxes, unless a rare crowded one would slow every batch."""
+    counts = np.diff(samples.offsets)
+    return int(np.clip(counts.max(), 1, max(64, 2 * np.quantile(counts, 0.99))))
+
+
+def padded_targets(
+    samples: Samples, rows: np.ndarray, capacity: int, seeds: Sequence[Any] | None = None
+) -> Targets:
+    """The targets of `rows`, with the same leading axes.
+
+    A picture with more boxes than `capacity` gives a subset, drawn with its entry of `seeds`, or
+    without them its first boxes.
+    """
+    flat = rows.ravel()
+    counts = samples.offsets[flat + 1] - samples.offsets[flat]
+    slots = np.tile(np.arange(capacity), (len(flat), 1))
+    mask = slots < counts[:, None]
+    if seeds is not None:
+        for crowded in np.flatnonzero(counts > capacity).tolist():
+            drawn = np.random.default_rng(seeds[crowded]).permutation(counts[crowded])
+            slots[crowded] = np.sort(drawn[:capacity])
+    chosen = (samples.offsets[flat, None] + slots)[mask]
+    boxes, labels = np.zeros((*mask.shape, 4), np.float32), np.zeros(mask.shape, np.int32)
+    boxes[mask] = samples.boxes[chosen]
+    boxes /= samples.sizes[flat][:, None, [1, 0, 1, 0]]
+    labels[mask] = samples.labels[chosen]
+    columns: list[Any] = [boxes, labels, mask, samples.image_labels[flat]]
+    return Targets(*(column.reshape(*rows.shape, *column.shape[1:]) for column in columns))
+
+
+class Loader:
+    """(step, positions) -> `Example`s, which are the same whether or not the pictures are kept.
+
+    Attributes:
+        keep: If set, every picture is decoded once, at the first call, and handed to this.
+            Otherwise each batch is decoded when it is asked for.
+    """
+
+    def __init__(
+        self, samples: Samples, order: Order, *, longest: int, capacity: int, seed: int
+    ) -> None:
+        """Pictures are shrunk to a long side of `longest`, and never enlarged."""
+        assert samples.pictures is not None
+        self.keep: Keep | None = None
+        self._samples, self._pictures, self._order = samples, samples.pictures, order
+        self._longest, self._capacity, self._seed = longest, capacity, seed
+        shrink = np.minimum(longest / samples.sizes.max(axis=1, keepdims=True), 1)
+        self._extents = np.rint(samples.sizes * shrink).clip(1).astype(np.int32)
+        # Matrix units are fastest on multiples of eight.
+        self._canvas = (*(-(-self._extents.max(axis=0) // 8) * 8).tolist(), 3)
+        self._pool = ThreadPoolExecutor(CORES)
+        self._lock = threading.Lock()
+        self._fetch: Callable[[np.ndarray], Any] | None = None
+
+    @property
+    def bytes_to_keep(self) -> int:
+        """The size of all the canvases."""
+        return len(self._samples) * int(np.prod(self._canvas))
+
+    def __call__(self, step: int, positions: np.ndarray) -> Example:
+        with self._lock:
+            if self.keep and not self._fetch:
+                self._fetch = self.keep(self._decode(np.arange(len(self._samples))))
+        rows = self._order(step, positions)
+        seeds = [(self._seed, step, position) for position in positions.ravel().tolist()]
+        canvases: Any = (self._fetch or self._decode)(rows)
+        extents: Any = self._extents[rows]
+        return Example(
+            canvases, extents, padded_targets(self._samples, rows, self._capacity, seeds)
+        )
+
+    def names(self, step: int, positions: np.ndarray) -> list[str]:
+        """The pictures at these positions, for people."""
+        return [str(self._pictures[row]) for row in self._order(step, positions).ravel()]
+
+    def _decode(self, rows: np.ndarray) -> np.ndarray:
+        canvases = np.zeros((rows.size, *self._canvas), np.uint8)
+
+        def paint(canvas: np.ndarray, row: int) -> None:
+            height, width = self._extents[row].tolist()
+            pixels = decode(self._pictures[row], longest=self._longest)
+            fits = pixels.shape[:2] == (height, width)
+            canvas[:height, :width] = pixels if fits else resize(pixels, (height, width))
+
+        list(self._pool.map(paint, canvases, rows.ravel()))
+        return canvases.reshape(*rows.shape, *self._canvas)

@@ -1,0 +1,89 @@
+"""The one resize between a picture and a model's input, shared by evaluation and prediction."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from detect.errors import UserError, suggest
+
+MODES = ("stretch", "letterbox", "crop")
+FILTERS = ("smooth", "linear", "darknet")
+LETTERBOX_GREY = 128
+
+
+class Placement(NamedTuple):
+    """How a model's input relates to the picture that it was made from."""
+
+    window: np.ndarray  # What the input shows: x1, y1, x2, y2 in fractions of the picture.
+    picture_size: np.ndarray  # height, width
+
+    def to_pixels(self, boxes: np.ndarray) -> np.ndarray:
+        """Boxes in fractions of the input as pixels of the picture, clipped to it."""
+        origin, span = self.window[:2], self.window[2:] - self.window[:2]
+        fractions = np.tile(origin, 2) + boxes * np.tile(span, 2)
+        return fractions.clip(0, 1) * np.tile(self.picture_size[::-1], 2)
+
+
+def fit(
+    picture: np.ndarray, size: tuple[int, int], *, mode: str = "stretch", filter: str = "smooth"
+) -> tuple[np.ndarray, Placement]:
+    """Brings an RGB picture to (height, width).
+
+    Args:
+        picture: (height, width, 3) uint8.
+        size: The input's (height, width).
+        mode: "stretch" it; fit it inside grey bars ("letterbox"); or fill the input and "crop".
+        filter: As for `resize`.
+    """
+    if mode not in MODES:
+        raise UserError(f"There is no resize mode {mode!r}. {suggest(mode, MODES)}")
+    shape, target = np.array(picture.shape[:2]), np.array(size)
+    scaled = target
+    if mode != "stretch":
+        ratios = target / shape
+        side = ratios.argmin() if mode == "letterbox" else ratios.argmax()
+        scaled = np.maximum(shape * target[side] // shape[side], 1)
+    pixels = resize(picture, (int(scaled[0]), int(scaled[1])), filter)
+    offset = np.abs(target - scaled) // 2
+    if mode == "letterbox":
+        bars = [*zip(offset, target - scaled - offset, strict=True), (0, 0)]
+        pixels, offset = np.pad(pixels, bars, constant_values=LETTERBOX_GREY), -offset
+    elif mode == "crop":
+        pixels = pixels[offset[0] :, offset[1] :][: size[0], : size[1]]
+    window = np.r_[(offset / scaled)[::-1], ((offset + target) / scaled)[::-1]]
+    return pixels, Placement(window, shape)
+
+
+def resize(picture: np.ndarray, size: tuple[int, int], filter: str = "smooth") -> np.ndarray:
+    """Stretches a picture to (height, width).
+
+    "linear" is OpenCV's bilinear filter, which skips pixels when it shrinks by more than two.
+    "smooth" first halves the picture by averaging for as long as that would happen. "darknet" is
+    bilinear with the corner pixels aligned.
+    """
+    if filter not in FILTERS:
+        raise UserError(f"There is no resize filter {filter!r}. {suggest(filter, FILTERS)}")
+    if filter == "darknet":
+        return _resize_with_aligned_corners(picture, size)
+    while filter == "smooth":
+        height, width = (
+            (now + 1) // 2 if now > 2 * wanted else now
+            for now, wanted in zip(picture.shape[:2], size, strict=True)
+        )
+        if (height, width) == picture.shape[:2]:
+            break
+        # At a factor of two, the bilinear filter is the mean of each pair.
+        picture = cv2.resize(picture, (width, height), interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(picture, size[::-1], interpolation=cv2.INTER_LINEAR)
+
+
+def _resize_with_aligned_corners(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    for axis, length in enumerate(size):
+        at = np.linspace(0, picture.shape[axis] - 1, length)
+        before, after = (
+            picture.take(rounding(at).astype(int), axis) for rounding in (np.floor, np.ceil)
+        )
+        share = (at % 1).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+        picture = before * (1 - share) + after * share
+    return np.rint(picture).astype(np.uint8)

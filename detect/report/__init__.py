@@ -1,0 +1,1 @@
+"""Pictures for people: detections drawn on photographs, and plots."""

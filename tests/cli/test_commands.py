@@ -1,0 +1,104 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import detect
+from detect import ops
+from detect.data import decode, drawn
+from tests.helpers import cli_json, python, refusal, run_cli
+
+
+@pytest.fixture(scope="module")
+def detector(demo_run):
+    return detect.load(demo_run)
+
+
+def test_the_demo_learns_and_draws(demo_run):
+    scores = json.loads((demo_run / "scores.json").read_bytes())
+    assert scores["split"] == "test" and scores["map"] >= 0.85
+    assert len(list((demo_run / "predictions").glob("*.jpg"))) == 8
+
+
+def test_eval_repeats_the_runs_score_also_from_a_moved_model(demo_run, tmp_path):
+    expected = json.loads((demo_run / "scores.json").read_bytes())["map"]
+    assert cli_json("eval", demo_run)["map"] == pytest.approx(expected)
+    moved = shutil.copytree(demo_run / "model", tmp_path / "model")
+    assert cli_json("eval", moved, "--data=drawn:shapes")["map"] == pytest.approx(expected)
+    assert "--data" in refusal("eval", moved)
+
+
+def test_saved_detections_score_as_the_model_does(demo_run, photos, tmp_path):
+    scores = cli_json("eval", demo_run, f"--data={photos}", f"--save-detections={tmp_path}")
+    stored = cli_json("eval", f"--detections={tmp_path}", f"--data={photos}", "--metric=voc")
+    assert stored["map"] == pytest.approx(scores["map"]) and scores["map"] > 0.8
+
+
+def test_the_published_voc07_score(unpacked):
+    folder = unpacked("voc07-metric")
+    scores = cli_json("eval", f"--detections={folder / 'results'}", f"--data={folder / 'VOC2007'}")
+    assert (scores["metric"], round(scores["map"], 6)) == ("voc07", 0.721868)
+
+
+def test_boxes_are_in_the_pixels_of_a_picture_of_any_size(detector):
+    truth = drawn.draw_samples("unseen", 1, most=1)
+    picture = Image.fromarray(decode(truth.pictures[0])).resize((1500, 900))
+    found = detector(picture, threshold=0.5)
+    scale = np.tile(np.divide(picture.size, truth.sizes[0, ::-1]), 2)
+    assert found.labels == [truth.classes[truth.labels[0]]]
+    assert ops.iou(found.boxes, truth.boxes * scale).item() > 0.7
+    assert found.draw().size == picture.size and found.draw().tobytes() != picture.tobytes()
+
+
+def test_paths_arrays_and_images_agree(detector, photos):
+    path = photos / "JPEGImages/val_0000.jpg"
+    results = detector([path, str(path), decode(path), Image.open(path)])
+    assert len(results[0]) and all(found.records() == results[0].records() for found in results)
+    assert detector([]) == []
+
+
+def test_predict_goes_on_past_a_broken_picture_and_keeps_names_apart(demo_run, photos, tmp_path):
+    for folder in ("a", "b"):
+        (tmp_path / folder).mkdir()
+        shutil.copy(photos / "JPEGImages/val_0000.jpg", tmp_path / folder / "same.jpg")
+    (tmp_path / "a/broken.jpg").write_bytes(b"")
+    for _ in range(2):  # The second run must not read the first one's copies.
+        status, out, err = run_cli(
+            "predict", demo_run, tmp_path, f"--out={tmp_path / 'out'}", "--json"
+        )
+        assert status == 2 and "broken.jpg" in err
+        names = {path.name for path in (tmp_path / "out").iterdir()}
+        assert names == {"same.jpg", "same-2.jpg", "detections.json"}
+    records = json.loads(out)
+    assert len({record["image"] for record in records}) == 2
+    assert records[0].keys() == {"image", "label", "score", "box"}
+    assert "Choose another" in refusal(
+        "predict", demo_run, tmp_path / "b", f"--out={tmp_path / 'b'}"
+    )
+
+
+def test_anchors(tmp_path):
+    boxes = cli_json("anchors", "--config=ssd300_tf2", f"--plot={tmp_path / 'priors.png'}")["boxes"]
+    assert len(boxes) == 8732 and boxes[0] == pytest.approx([0, 0, 0.063158, 0.063158], abs=1e-6)
+    assert Image.open(tmp_path / "priors.png").width > 1000
+
+
+def test_light_imports_stay_light():
+    script = "import sys, {}; print(*sys.modules)"
+    assert "jax" not in python("-c", script.format("detect.cli, detect.cli.configs")).split()
+    loaded = set(python("-c", script.format("detect.ops, detect.losses")).split())
+    assert not loaded & {"flax", "optax", "orbax", "cv2", "PIL", "matplotlib"}
+
+
+def test_the_compilation_cache_is_private_and_bounded(tmp_path):
+    script = (
+        "import jax, pathlib, platformdirs; from detect.engine import devices; import sys\n"
+        "platformdirs.user_cache_path = lambda *a, **k: pathlib.Path(sys.argv[1])\n"
+        "devices.cache_compilations(); print(jax.config.jax_compilation_cache_max_size)"
+    )
+    assert int(python("-c", script, tmp_path, JAX_COMPILATION_CACHE_DIR="")) > 0
+    if sys.platform != "win32":
+        assert (tmp_path / "compiled").stat().st_mode & 0o777 == 0o700

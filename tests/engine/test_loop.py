@@ -1,0 +1,150 @@
+import functools
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from detect import UserError, variables
+from detect.engine import adamw, cosine, piecewise, polynomial, sgd
+from detect.engine.loop import fit
+from detect.structures import Loss, Task
+from tests.engine import toy
+from tests.helpers import read_metrics
+
+UNSCORED = toy.TASK._replace(evaluate=None)
+
+
+def train(task, workdir, **settings):
+    """The weights that were published, each by path."""
+    published = []
+    fit(task, toy.plan(**settings), workdir, lambda *w: published.append(variables.flatten(w)))
+    return published
+
+
+def assert_same(a, b):
+    assert a.keys() == b.keys()
+    for path in a:
+        assert_array_equal(a[path], b[path], err_msg=path)
+
+
+def slope_task(slopes):
+    """One weight, whose gradient at each step is the mean of that step's slopes."""
+    return Task(
+        init=lambda key: ({"w": jnp.zeros(())}, {}),
+        batch=lambda step, positions: np.broadcast_to(np.float32(slopes[step]), 8)[positions],
+        size=lambda step: None,
+        loss=lambda params, stats, x, *_: (
+            Loss({"slope": params["w"] * x}, jnp.ones(len(x)), {}),
+            stats,
+        ),
+        describe=lambda step, positions: [f"example {step}"],
+    )
+
+
+def test_the_toy_learns_logs_and_compiles_once_for_each_size(tmp_path):
+    compiled = []
+
+    def listen(event, seconds, fun_name="", **_):
+        compiled.extend(
+            [fun_name] * (event.endswith("backend_compile_duration") and "advance" in fun_name)
+        )
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    best = fit(toy.TASK, toy.plan(steps=30, eval_every=15), tmp_path)
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+    assert best.scores["score"] > 0.95 and len(compiled) == 2
+    entries = read_metrics(tmp_path)
+    assert [entry["step"] for entry in entries] == list(range(1, 31))
+    assert [entry["step"] for entry in entries if "score" in entry] == [15, 30]
+    events = EventAccumulator(str(tmp_path)).Reload()
+    assert [event.value for event in events.Scalars("loss")] == [entry["loss"] for entry in entries]
+    assert events.Tags()["histograms"] == ["logits"]
+
+
+def test_resuming_is_exact_under_a_bracketed_name(tmp_path):
+    settings = {"optimizer": adamw, "average_decay": 0.9, "checkpoint_every": 4}
+    whole = train(UNSCORED, workdir := tmp_path / "run [1]", **settings)
+    losses = [entry["loss"] for entry in read_metrics(workdir)]
+    shutil.rmtree(workdir / "checkpoints" / "10")
+    resumed = train(UNSCORED, workdir, **settings)
+    assert len(resumed) == 1
+    assert_same(resumed[-1], whole[-1])
+    assert [entry["loss"] for entry in read_metrics(workdir)] == losses
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, damage):
+    whole = train(UNSCORED, tmp_path, checkpoint_every=5)
+    folder = tmp_path / "checkpoints" / "10" / "state" / "params.conv.kernel"
+    file = max(
+        (path for path in folder.rglob("*") if path.is_file()), key=lambda p: p.stat().st_size
+    )
+    content = bytearray(file.read_bytes())
+    content[-20] ^= 1
+    file.write_bytes(content[:30] if damage == "cut" else content)
+    assert_same(train(UNSCORED, tmp_path, checkpoint_every=5)[-1], whole[-1])
+
+
+def test_the_best_checkpoint_and_the_latest_are_kept(tmp_path):
+    scores = iter([0.2, 0.9, 0.1, 0.3, 0.4, 0.5])
+    task = slope_task([1] * 12)._replace(evaluate=lambda *_: {"score": next(scores)})
+    assert [w["0/w"] for w in train(task, tmp_path, eval_every=2)] == [-1, -2]
+    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {"4", "8", "10"}
+    assert fit(task, toy.plan(steps=12, eval_every=2), tmp_path).step == 4  # Remembered.
+
+
+def test_frozen_layers_do_not_even_decay(tmp_path):
+    optimizer = functools.partial(sgd, weight_decay=0.1)
+    first, last = train(
+        UNSCORED, tmp_path, optimizer=optimizer, freeze=["conv"], checkpoint_every=5
+    )
+    assert_array_equal(first["0/conv/kernel"], last["0/conv/kernel"])
+    assert (first["0/out/kernel"] != last["0/out/kernel"]).all()
+
+
+def test_clipping_and_averaging(tmp_path):
+    (weights,) = train(slope_task([1, 100]), tmp_path, steps=2, clip_norm=4.0, average_decay=0.15)
+    after_one = 0.1 * 0 + 0.9 * -0.5  # The decay starts at 1 / 10.
+    assert_allclose(weights["0/w"], 0.15 * after_one + 0.85 * -2.5, rtol=1e-6)
+
+
+def test_micro_batches_add_up_to_the_whole(tmp_path):
+    (weights,) = train(slope_task([np.arange(8)]), tmp_path, steps=1, micro_batches=4)
+    assert weights["0/w"] == -0.5 * 3.5
+
+
+def test_a_step_that_is_not_finite_is_not_applied(tmp_path):
+    (weights,) = train(slope_task([1, np.nan, 1, np.inf]), tmp_path, steps=4)
+    assert weights["0/w"] == -1
+    entries = read_metrics(tmp_path)
+    assert entries[1]["loss"] is None and entries[-1]["skipped_steps"] == 2
+
+
+def test_a_run_that_stays_not_finite_stops(tmp_path):
+    with pytest.raises(UserError, match=r"step 12: .*slope.*example 11"):
+        train(slope_task([1, 1] + [np.nan] * 30), tmp_path, steps=32)
+
+
+def test_sgd_decays_kernels_before_momentum():
+    params = {"kernel": jnp.ones((1, 1)), "bias": jnp.ones(1)}
+    optimizer = sgd(0.1, momentum=0.5, weight_decay=0.25, bias_rate=2.0)
+    state = optimizer.init(params)
+    for _ in range(2):
+        updates, state = optimizer.update(optax.tree.ones_like(params), state, params)
+    assert_allclose(
+        [updates["kernel"].item(), updates["bias"].item()], [-0.1 * 1.25 * 1.5, -0.2 * 1.5]
+    )
+
+
+def test_schedules():
+    steps = jnp.array([0, 9, 55, 79, 80, 100])
+    assert_allclose(cosine(steps, 100)[jnp.array([0, 1, 2, 5])], [0.1, 1, 0.5, 0], atol=1e-6)
+    drops = piecewise(steps, 100, boundaries=[0.8], factors=[0.1], warmup=0.2, warmup_power=4)
+    assert_allclose(drops, [0.05**4, 0.5**4, 1, 1, 0.1, 0.1], rtol=1e-5)
+    assert_allclose(polynomial(jnp.array(50), 100), 0.5**4)

@@ -1,0 +1,72 @@
+import pytest
+
+from detect import UserError, settings
+from detect.configs import ssd300_voc
+from detect.losses import ssd_loss
+
+
+def typed(**overrides):
+    return settings.load(
+        "demo", settings.typed({k.replace("__", "."): v for k, v in overrides.items()})
+    )
+
+
+def test_defaults_are_written_out():
+    config = settings.load("ssd300_tf2")
+    assert config["loss"]["matcher"] == {"fn": "detect.ops:match_bipartite", "threshold": 0.5}
+    assert config["model"]["priors"]["clip"] == "corners"
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "value"),
+    [
+        ("train.steps", "1e3", 1000),
+        ("optimizer.learning_rate", "1", 1.0),
+        ("loss.box_weight", "0.5", 0.5),
+        ("data.difficult", "False", False),
+        ("data.train_split", "2007", "2007"),
+        ("data.val_split", "none", "none"),
+        ("data.classes", "cat, hot dog", ["cat", "hot dog"]),
+        ("train.freeze", "backbone/conv1", ["backbone/conv1"]),
+        ("model.image_size", "(96, 128)", [96, 128]),
+        ("model.priors.sizes", "8,16,32", [8, 16, 32]),
+    ],
+)
+def test_typed_overrides_take_their_keys_type(key, text, value):
+    found = settings.flatten(typed(**{key: text}))[key]
+    assert (found, type(found)) == (value, type(value))
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "message"),
+    [
+        ("train.step", "5", "no config key train.step. Did you mean steps"),
+        ("trian.steps", "5", "Did you mean train"),
+        ("loss.box_wieght", "5", "Did you mean box_weight"),
+        ("train.steps", "many", "takes a number"),
+        ("train.steps", "2.5", "a whole number"),
+        ("train.batch_size", "0", "at least 1"),
+        ("loss.fn", "detect.losses:sdd_loss", "Did you mean ssd_loss"),
+        ("loss.fn", "nowhere:loss", "Cannot import"),
+    ],
+)
+def test_mistakes_are_named(key, text, message):
+    with pytest.raises(UserError, match=message):
+        typed(**{key: text})
+
+
+def test_another_function_keeps_the_arguments_that_it_takes():
+    optimizer = typed(optimizer__momentum="0.5", optimizer__fn="detect.engine:sgd")["optimizer"]
+    assert optimizer["learning_rate"] == 0.005 and optimizer["momentum"] == 0.5
+    assert "b1" not in optimizer
+
+
+def test_a_config_object_takes_functions_and_refuses_typos():
+    config = ssd300_voc.get_config()
+    config.loss.fn, config.loss.negatives_per_positive = ssd_loss, 9.0
+    assert settings.load(config)["loss"]["fn"] == "detect.losses.ssd:ssd_loss"
+    with pytest.raises(AttributeError):
+        config.train.step = 5
+    config.loss.negatives = 9.0
+    with pytest.raises(UserError, match=r"no config key loss\.negatives"):
+        settings.load(config)
