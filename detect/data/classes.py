@@ -1,9 +1,18 @@
 """Matching class names between lists."""
 
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
+
+
+@lru_cache(2**16)
+def class_name(text: str) -> str:
+    """A name without outer spaces, and in one of the spellings that look the same in print."""
+    return re.sub(r"\s", " ", unicodedata.normalize("NFC", text)).strip()
 
 
 def match_classes(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:

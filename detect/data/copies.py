@@ -1,20 +1,20 @@
 """Recognising one picture in two places."""
 
 import hashlib
-import re
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from detect.data.names import portable
 from detect.data.table import Samples
 
 
 def originals(samples: Samples) -> list[str | None]:
     """For each of Roboflow's copies (`NAME.rf.HASH`), the name of the picture it was made from."""
-    names = (Path(str(x)).name.partition(".rf.") for x in samples.pictures or samples.ids)
-    return [name if re.match(r"\w", tail) else None for name, _, tail in names]
+    names = (str(x).partition(".rf.") for x in samples.pictures or samples.ids)
+    return [portable(name).name if marker else None for name, marker, _ in names]
 
 
 def shared_pictures(first: Samples, second: Samples) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -96,7 +97,7 @@ def measure(picture: Any) -> Header:
             file.seek(-len(_JPEG_END), os.SEEK_END)
             if file.read() == _JPEG_END:
                 return Header((image.height, image.width), turn)
-        deep = image.mode.startswith("I") or ";16" in str(image.tile)
+        deep = image.mode.startswith("I") or bool(re.search(";16[BLN]", str(image.tile)))
         if image.format == "PNG" and not deep:
             image.verify()
             return Header((image.height, image.width), turn)

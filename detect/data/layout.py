@@ -9,13 +9,13 @@ from detect.data.findings import Findings
 from detect.data.names import UNSPLIT, portable, role, split_of_file, split_of_folder, split_of_path
 from detect.data.pairing import Folder, Pictures
 
-_ONE_FILE_A_PICTURE = ("voc", "labelme", "yolo")
+ONE_FILE_A_PICTURE = ("voc", "labelme", "yolo")
 
 
 def find_pictures(draft: Draft, folder: Folder, findings: Findings) -> Pictures | None:
     """Gives the entries their pictures. Returns all that were in reach of per-picture labels."""
     entries = draft.entries
-    if draft.format not in _ONE_FILE_A_PICTURE:
+    if draft.format not in ONE_FILE_A_PICTURE:
         folder.find(entries, findings)
         return None
     stems = [str(entry.id) for entry in entries]
@@ -44,18 +44,18 @@ def split_by_names(
     for entry in draft.entries:
         if entry.origin not in by_file:
             origin = Path(entry.origin)
-            named = draft.format not in _ONE_FILE_A_PICTURE and split_of_file(origin.name)
+            named = draft.format not in ONE_FILE_A_PICTURE and split_of_file(origin.name)
             by_file[entry.origin] = named or split_of_path(origin.parent, root)
         split = by_file[entry.origin]
         if not split and isinstance(entry.picture, Path):
             split = split_of_path(entry.picture.parent, folder.images or root)
         entry.splits = entry.splits or ((split,) if split else ())
     if pictures:
-        draft.entries += _background(draft.entries, pictures, split_of_folder(root.name))
+        draft.entries += background(draft.entries, pictures, split_of_folder(root.name))
     account_for_rest(draft, folder, pictures or folder.inside, findings)
 
 
-def _background(entries: list[Entry], pictures: Pictures, only: str | None) -> list[Entry]:
+def background(entries: list[Entry], pictures: Pictures, only: str | None = None) -> list[Entry]:
     """An entry for each picture with no label file, if its neighbours show what split it is in.
 
     `only` is the split that the whole source is named for. A folder of pictures that is not

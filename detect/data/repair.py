@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from detect.data.classes import by_case, match_classes
+from detect.data.classes import by_case, class_name, match_classes
 from detect.data.draft import Draft, Entry, Units
 from detect.data.findings import Findings
 from detect.data.images import Header, Turn, measure
@@ -112,7 +112,7 @@ def _label(
     used = {item.name for entry in draft.entries for item in entry.objects}
     used |= {entry.label for entry in draft.entries if entry.label}
     listed = sorted(used) if draft.classes is None else draft.classes
-    classes = tuple(dict.fromkeys(name.strip() for name in subset or listed))
+    classes = tuple(dict.fromkeys(map(class_name, subset or listed)))
     names = sorted(used.union(listed, *draft.category_ids.values()))
     labels = dict(zip(names, match_classes(names, classes).tolist(), strict=True))
 
@@ -189,7 +189,7 @@ def _fit_to_picture(
     header = _header(entry)
     height, width = header.upright
     if entry.size is None:
-        if entry.labelled and entry.label is None:
+        if entry.objects:
             findings.add("missing_size", entry)
     elif entry.size == header.stored:
         findings.add("rotated_boxes", entry)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from detect.data import layout
-from detect.data.draft import Draft, NotAnnotations
+from detect.data.draft import Draft, Entry, NotAnnotations
 from detect.data.files import read_json, read_text, read_xml, suffix_of
 from detect.data.findings import Findings
 from detect.data.names import UNSPLIT, split_of_file, split_of_path
@@ -88,20 +88,24 @@ def _from_folder(
         findings.errors.clear()
         raise UserError(_several_formats(folder.root, found))
     format = next(iter(found), None)
-    if format is None and (classified := _from_class_folders(folder, failures, findings)):
-        return classified
-    for path, error in failures.items():
-        if format is None or _is_needed(path, error, format, folder):
-            findings.refuse(str(error))
-        else:
-            findings.add("ignored_file", path)
     if format is None:
-        raise UserError(f"{folder.root}: found no annotations in it. It can hold {_KNOWN}.")
+        return _from_class_folders(folder, failures, findings)
+    draft = Draft.join(list(drafts[format].values())) if format in drafts else Draft(format, [])
+    for path, error in failures.items():
+        if not _is_needed(path, error, format, folder):
+            findings.add("ignored_file", path)
+        elif format in layout.ONE_FILE_A_PICTURE and path.is_file() and not path.stat().st_size:
+            draft.entries.append(Entry(path.stem, path))
+        else:
+            findings.refuse(str(error))
     if format == "yolo":
         return _from_yolo(setup, folder, findings, labels)
-    draft = Draft.join(list(drafts[format].values()))
     pictures = layout.find_pictures(draft, folder, findings)
-    if format != "voc" or not voc.apply_lists(draft, folder, findings, only=voc_list):
+    lists = [voc_list] if voc_list else [path for path in folder.files if voc.devkit_of(path)]
+    if format == "voc" and pictures and lists:
+        draft.entries += layout.background(draft.entries, pictures)
+        voc.apply_lists(draft, lists, findings)
+    else:
         layout.split_by_names(draft, folder, pictures, findings)
     return draft
 
@@ -121,10 +125,14 @@ def _from_yolo(
 
 def _from_class_folders(
     folder: Folder, failures: dict[Path, UserError], findings: Findings
-) -> Draft | None:
-    broken = any(not isinstance(error, NotAnnotations) for error in failures.values())
+) -> Draft:
+    """The last resort, unless a file looks like annotations gone wrong."""
+    broken = [error for error in failures.values() if not isinstance(error, NotAnnotations)]
     if broken or not (draft := class_folders.read(folder)):
-        return None
+        nothing = UserError(f"{folder.root}: found no annotations in it. It can hold {_KNOWN}.")
+        *others, last = broken or [*failures.values(), nothing]
+        findings.errors += map(str, others)
+        raise last
     for path in failures:
         findings.add("ignored_file", path)
     layout.account_for_rest(draft, folder, folder.inside, findings)
@@ -166,6 +174,8 @@ def _recognise(path: Path) -> tuple[str, Any]:
                 return "labelme", document
     elif suffix in _SUFFIXES["csv"]:
         return "csv", csv.recognise(read_text(path), path)
+    elif suffix in (".zip", ".tar", ".tgz", ".rar", ".7z"):
+        raise UserError(f"{path}: unpack this archive, and give the folder.")
     raise NotAnnotations(f"{path}: holds no boxes in a known format ({_KNOWN}).")
 
 

@@ -162,9 +162,10 @@ def test_two_pictures_for_one_label_are_refused(write, tmp_path):
 @one_file_a_picture
 def test_empty_labels_and_missing_label_files_are_background_counted_apart(write, tmp_path):
     write(tmp_path, {**SCENE, "empty": []})
-    make.pictures(tmp_path, ["none", "none2"])
-    scene = {**SCENE, "empty": [], "none": [], "none2": []}
-    expect(tmp_path, scene, notes={"empty_labels": 1, "no_label_file": 2})
+    make.pictures(tmp_path, ["none", "zero"])
+    make.label_files(tmp_path)[-1].with_stem("zero").touch()
+    scene = {**SCENE, "empty": [], "none": [], "zero": []}
+    expect(tmp_path, scene, notes={"empty_labels": 2, "no_label_file": 1})
 
 
 @pytest.mark.parametrize("write", [make.coco, make.csv, make.cvat])
@@ -250,6 +251,13 @@ def test_one_class_of_any_name(write, name, tmp_path):
 
 
 @every_format
+def test_names_that_look_the_same_are_one_class(write, tmp_path):
+    names = ["café au lait", unicodedata.normalize("NFD", "café au\N{NO-BREAK SPACE}lait")]
+    write(tmp_path, {"a": [(name, n, 2, 11, 12) for n, name in enumerate(names)]})
+    assert read(tmp_path).classes == (names[0],)
+
+
+@every_format
 def test_names_that_differ_in_case_stay_apart_and_are_flagged(write, tmp_path):
     scene = {"a": [("Car", 1, 2, 11, 12), ("car", 3, 4, 13, 14)]}
     expect(write(tmp_path, scene), scene, notes={"similar_classes": 1})
@@ -326,6 +334,7 @@ def test_sources_that_hold_nothing(tmp_path):
     refused(tmp_path / "nowhere", tmp_path / "nowhere", "no such folder")
     make.pictures(tmp_path / "images", SCENE)
     refused(tmp_path, "no annotations")
+    refused(make.write(tmp_path / "set.zip", ""), "unpack")
     refused(tmp_path / "images/a.jpg", "no boxes in a known format")
     refused(make.voc(tmp_path / "set"), "no such folder of pictures", images=tmp_path / "nowhere")
 

@@ -64,6 +64,11 @@ def test_without_names_classes_are_numbers(tmp_path):
     assert dataset.findings.notes == {"unnamed_classes": 4}
 
 
+def test_the_class_list_of_a_neighbouring_data_set_is_not_taken(tmp_path):
+    (make.yolo(tmp_path / "set") / "_darknet.labels").rename(tmp_path / "other.names")
+    assert read(tmp_path / "set").classes == ("0", "1")
+
+
 def test_each_folder_follows_its_own_class_list(root):
     make.write(root / "labels/train/classes.txt", "cat\ndog\n")
     make.write(root / "labels/val/classes.txt", "dog\ncat\n")

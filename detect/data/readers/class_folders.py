@@ -1,5 +1,6 @@
 """A folder of pictures for each class, with or without a folder for each split above."""
 
+from detect.data.classes import class_name
 from detect.data.draft import Draft, Entry
 from detect.data.names import LABEL_WORDS, PICTURE_WORDS, split_of_folder
 from detect.data.pairing import Folder
@@ -16,7 +17,7 @@ def read(folder: Folder) -> Draft | None:
     for path in pictures.paths:
         if len(path.parts) > depth + 1:
             split = depth > skip and splits[path.parts[skip]]
-            entry = Entry(path.stem, path, label=path.parts[depth].strip(), picture=path)
+            entry = Entry(path.stem, path, label=class_name(path.parts[depth]), picture=path)
             entry.splits = (split,) if split else ()
             entries.append(entry)
     classes = {entry.label for entry in entries} - PICTURE_WORDS - LABEL_WORDS

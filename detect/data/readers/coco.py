@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+from detect.data.classes import class_name
 from detect.data.draft import Box, Draft, Entry, Object, enclosing_box, flag, stated_size
 from detect.data.files import number
 from detect.data.findings import Findings
@@ -27,7 +28,7 @@ def drop_masks(record: dict) -> dict:
 
 def parse(document: dict, path: Path, findings: Findings) -> Draft:
     categories = _by_id(document, "categories", "name", path)
-    names = {key: str(category["name"]).strip() for key, category in categories.items()}
+    names = {key: class_name(str(category["name"])) for key, category in categories.items()}
     entries = {
         key: Entry(
             id=_plain(image["id"]),
@@ -73,7 +74,7 @@ def _by_id(document: dict, key: str, name: str, path: Path) -> dict[str, dict]:
         if name == "file_name" and "coco_url" in record:  # All that LVIS gives.
             record.setdefault(name, str(record["coco_url"]).rpartition("/")[2])
         for field in ("id", name):
-            if record.get(field) in (None, ""):
+            if not isinstance(record.get(field), str | int | float) or record[field] == "":
                 raise UserError(f'{path}: number {index} of "{key}" has no "{field}".')
         if (first := found.setdefault(id_key(record["id"]), record)) is not record:
             raise UserError(

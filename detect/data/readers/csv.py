@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from detect.data.classes import class_name
 from detect.data.draft import Draft, Entry, NotAnnotations, Object, Units, flag, stated_size
 from detect.data.files import number
 from detect.data.findings import Findings
@@ -126,7 +127,7 @@ def _object(row: dict[str, str], line: int, decimal_commas: bool) -> Object:
         raise UserError("the class is missing.")
     x1, y1, x2, y2 = (_coordinate(row[corner], corner, decimal_commas) for corner in _CORNERS)
     difficult, crowd = flag(row.get("difficult")), flag(row.get("crowd"))
-    return Object(row["class"], (x1, y1, x2, y2), line, difficult, crowd)
+    return Object(class_name(row["class"]), (x1, y1, x2, y2), line, difficult, crowd)
 
 
 def _coordinate(cell: str, column: str, decimal_commas: bool) -> float:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lxml import etree
 
+from detect.data.classes import class_name
 from detect.data.draft import Box, Draft, Entry, Object, enclosing_box, flag, stated_size
 from detect.data.files import number
 from detect.data.findings import Findings
@@ -28,7 +29,7 @@ def parse(root: etree._Element, path: Path, findings: Findings) -> Draft:
             except UserError as error:
                 findings.refuse(f"{path}, line {shape.sourceline}: the shape's {error}")
     labels = root.iterfind("{*}meta//{*}labels/{*}label/{*}name")
-    return Draft("cvat", entries, [(label.text or "").strip() for label in labels] or None)
+    return Draft("cvat", entries, [class_name(label.text or "") for label in labels] or None)
 
 
 def _add(shape: etree._Element, entry: Entry, findings: Findings) -> None:
@@ -36,7 +37,7 @@ def _add(shape: etree._Element, entry: Entry, findings: Findings) -> None:
     if kind not in ("box", "polygon", "ellipse", "mask"):
         findings.add("shape_without_area", entry)
         return
-    if not (name := shape.get("label", "").strip()):
+    if not (name := class_name(shape.get("label", ""))):
         raise UserError("label is missing.")
     angle = math.radians(number(shape.get("rotation", 0), "rotation"))
     if kind != "box" or angle:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from detect.data.classes import class_name
 from detect.data.draft import Draft, Entry, Object, enclosing_box, flag, stated_size
 from detect.data.files import number, read_json
 from detect.data.findings import Findings
@@ -46,7 +47,7 @@ def parse(document: dict, path: Path, findings: Findings) -> Draft:
 def _add(shape: Any, entry: Entry, findings: Findings) -> None:
     if not isinstance(shape, dict) or shape.get("label") is None or not str(shape["label"]).strip():
         raise UserError("the label is missing.")
-    kind, points = shape.get("shape_type") or "polygon", shape.get("points")
+    kind, points = str(shape.get("shape_type") or "polygon").lower(), shape.get("points")
     if kind in _WITHOUT_AREA:
         findings.add("shape_without_area", entry)
         return
@@ -60,7 +61,7 @@ def _add(shape: Any, entry: Entry, findings: Findings) -> None:
         findings.add("shape_to_box", entry)
     # A rectangle starts at whichever corner the mouse did, so no order counts as swapped.
     box, difficult = enclosing_box(xs, ys), flag(shape.get("difficult"))
-    entry.objects.append(Object(str(shape["label"]).strip(), box, difficult=difficult))
+    entry.objects.append(Object(class_name(str(shape["label"])), box, difficult=difficult))
 
 
 def _is_pair(point: Any) -> bool:

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from detect.data.classes import class_name
 from detect.data.draft import Draft, Entry, Object, Units
 from detect.data.findings import Findings
 from detect.data.images import measure
@@ -27,6 +28,7 @@ from detect.progress import track
 
 MARKER = "dataset_info.json"
 
+_STOCK_FEATURES = "tensorflow_datasets.core.features."
 _SAMPLE = 200  # Records are shuffled, so a split whose first ones have no labels has none.
 _COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
@@ -56,7 +58,7 @@ def read(name: str, findings: Findings) -> Draft:
             f"tfds:{name} has the features {', '.join(features.keys())}, but needs image and "
             "either objects (with bbox and label) or label."
         )
-    classes = (features["objects"]["label"] if boxed else features["label"]).names
+    classes = [*map(class_name, (features["objects"] if boxed else features)["label"].names)]
     draft = Draft("tfds", [], classes)
     for split in info.splits:
         if not any(e.objects or e.label for e in islice(_entries(info, split, classes), _SAMPLE)):
@@ -127,8 +129,10 @@ def _info(folder: Any) -> Any:
 def _only_stock_features(record: dict) -> dict:
     """TFDS imports the module of any feature class that the metadata names."""
     name = record.get("pythonClassName") or record.get("python_class_name") or record.get("type")
-    if isinstance(name, str) and "." in name and not name.startswith("tensorflow_datasets."):
+    if isinstance(name, str) and "." in name and not name.startswith(_STOCK_FEATURES):
         raise UserError(f"the feature {name} is not one of TFDS's own, and is not imported.")
+    if isinstance(record.get("json"), str):
+        json.loads(record["json"], object_hook=_only_stock_features)
     return record
 
 

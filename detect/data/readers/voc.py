@@ -1,16 +1,16 @@
 """PASCAL VOC: one XML file a picture, and in the devkit's layout one list a split."""
 
 import re
-from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from lxml import etree
 
+from detect.data.classes import class_name
 from detect.data.draft import Draft, Entry, Object, Units, flag, stated_size
 from detect.data.files import number, read_lines
 from detect.data.findings import Findings
 from detect.data.names import portable, role, stem_of
-from detect.data.pairing import Folder
 from detect.errors import UserError
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -44,7 +44,7 @@ def _object(element: etree._Element) -> Object:
     corners = _texts(box)
     x1, y1, x2, y2 = (number(corners.get(tag), tag) for tag in _CORNERS)
     difficult = flag(fields.get("difficult"))
-    return Object(fields["name"], (x1, y1, x2, y2), element.sourceline, difficult)
+    return Object(class_name(fields["name"]), (x1, y1, x2, y2), element.sourceline, difficult)
 
 
 def _texts(element: etree._Element | None) -> dict[str, str]:
@@ -53,31 +53,26 @@ def _texts(element: etree._Element | None) -> dict[str, str]:
     return {child.tag.rpartition("}")[2]: (child.text or "").strip() for child in children}
 
 
-def apply_lists(draft: Draft, folder: Folder, findings: Findings, only: Path | None = None) -> bool:
-    """Splits paired entries by the lists in `ImageSets`, year by year. False if there are none."""
-    lists = defaultdict(list)
-    for path in [only] if only else folder.files:
-        if year := devkit_of(path):
-            lists[year].append(path)
-    for year, paths in lists.items():
-        entries = {str(e.id): e for e in draft.entries if year in Path(e.origin).parents}
+def apply_lists(draft: Draft, paths: Sequence[Path], findings: Findings) -> None:
+    """Splits the entries by lists from `ImageSets`, year by year, and drops the unlisted ones."""
+    years = dict.fromkeys(filter(None, map(devkit_of, paths)))
+    for year in years:
+        own = (e for e in draft.entries if len(years) == 1 or year in Path(e.origin).parents)
+        entries = {str(entry.id): entry for entry in own}
         late = _is_2010_or_later(year, entries)
         draft.metric = draft.metric if late else "voc07"
         known = len(entries)
         for path in paths:
-            with findings.collecting():
-                _apply_list(path, entries, late, findings)
-        without_xml = list(entries.values())[known:]
-        if without_xml:
-            folder.find(without_xml, findings)
-        draft.entries += without_xml
+            if devkit_of(path) == year:
+                with findings.collecting():
+                    _apply_list(path, entries, late, findings)
+        draft.entries += list(entries.values())[known:]
     if not any(entry.splits for entry in draft.entries):
-        return False
+        return
     for entry in draft.entries:
         if not entry.splits:
             findings.add("unlisted", entry)
     draft.entries = [entry for entry in draft.entries if entry.splits]
-    return True
 
 
 def devkit_of(path: Path) -> Path | None:
@@ -95,7 +90,7 @@ def _is_2010_or_later(year: Path, entries: dict[str, Entry]) -> bool:
 
 
 def _apply_list(path: Path, entries: dict[str, Entry], late: bool, findings: Findings) -> None:
-    """Puts the listed entries in a split, adding one for each listed picture that has no XML."""
+    """Puts the listed entries in a split, adding one for each line that names nothing."""
     lines = [line for _, line in read_lines(path)]
     if "_" in path.stem and all(re.search(r"\s(-1|0|1)$", line) for line in lines):
         return  # One class's list, as `cat_train.txt` is.

@@ -60,31 +60,29 @@ def read_labels(
 def read_splits(setup: Setup, folder: Folder, findings: Findings) -> Draft:
     """The pictures of each split, with the labels beside them or in the twin folder `labels`."""
     nearest = yolo_setup.nearest_names(folder)
-    entries: dict[Path | str, Entry] = {}
     lists: dict[Path, Names | None] = {}
+    entries: dict[str, Entry] = {}  # Splits may overlap, and a file is read and counted once.
     for split, sources in setup.splits.items():
-        pictures, gone = yolo_setup.pictures_of(sources, folder.root, findings)
-        homes = {path.parent: None for path in pictures}
-        index = Pictures(pictures, folder.root)
-        whole = all(source.is_dir() for source in sources)
+        paths, gone = yolo_setup.pictures_of(sources, folder.root, findings)
+        pictures = Pictures(paths, folder.root)
+        homes = list(dict.fromkeys(path.parent for path in paths))
+        whole = all(source.is_dir() for source in sources)  # Else the folders hold others' too.
         files = [
             path
             for home in homes
             for path in _labels_of(home)
-            if index.has(path.stem) or (whole and _is_rows(path))
+            if pictures.has(path.stem) or (whole and _is_rows(path))
         ]
         if not files:
-            _without_labels(split, setup, list(homes), findings)
+            _without_labels(split, setup, homes, findings)
             continue
-        for home in {path.parent: None for path in files}:
-            lists[home] = setup.names or nearest(home)
-        own = [entries.get(path) or _entry(path, lists[path.parent], findings) for path in files]
-        index.pair(own, findings)
+        lists |= {path.parent: setup.names or nearest(path.parent) for path in files}
+        own = [entries.get(str(p)) or _entry(p, lists[p.parent], findings) for p in files]
+        pictures.pair(own, findings)
         labelled = {entry.picture for entry in own}
-        own += [Entry.background(path) for path in pictures if path not in labelled]
-        for entry in [entry for entry in own if entry.picture or whole] + gone:
-            key = entry.origin if entry.labelled and not entry.name else str(entry)
-            entries.setdefault(key, entry).splits += (split,)
+        own = [entry for entry in own if entry.picture or whole]
+        for entry in own + [Entry.background(p) for p in paths if p not in labelled] + gone:
+            entries.setdefault(str(entry), entry).splits += (split,)
     return _draft(list(entries.values()), list(lists.values()), findings)
 
 
@@ -119,9 +117,10 @@ def _is_rows(path: Path) -> bool:
     """Whether a file with no picture is a label file all the same, and not a note or a list."""
     try:
         rows = [line.split() for _, line in read_lines(path)[:1]]
-        return all(len([number(cell, "") for cell in row]) >= 5 for row in rows)
+        widths = [len([number(cell, "") for cell in row]) for row in rows]
     except UserError:
         return False
+    return widths[0] >= 5 if widths else not split_of_file(path.stem)
 
 
 def _draft(entries: list[Entry], lists: list[Names | None], findings: Findings) -> Draft:

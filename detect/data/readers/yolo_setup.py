@@ -6,11 +6,12 @@ from functools import cache
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
+from detect.data.classes import class_name
 from detect.data.draft import Entry
 from detect.data.files import read_lines, read_text, read_yaml, suffix_of, walk
 from detect.data.findings import Findings
 from detect.data.images import find_pictures
-from detect.data.names import portable, role, split_of_folder, stem_of
+from detect.data.names import LABEL_WORDS, portable, role, split_of_folder, stem_of
 from detect.data.pairing import Folder
 from detect.errors import UserError
 
@@ -88,7 +89,7 @@ def is_names_file(path: Path) -> bool:
 
 
 def nearest_names(folder: Folder) -> Callable[[Path], Names | None]:
-    """For a folder of labels, the class list in it or just above; else the source's only one."""
+    """For a folder of labels, the class list in it or above it; else the source's only one."""
 
     def agreed(files: Sequence[Path]) -> Names | None:
         lists = {path: _read_names(path) for path in files if is_names_file(path)}
@@ -99,13 +100,11 @@ def nearest_names(folder: Folder) -> Callable[[Path], Names | None]:
         return next(iter(lists.values()), None)
 
     @cache
-    def within(home: Path) -> Names | None:
-        return agreed(walk(home, depth=0))
-
-    @cache
     def nearest(home: Path) -> Names | None:
-        above = [p for n, p in enumerate(home.parents) if n < 2 or p.is_relative_to(folder.root)]
-        return next(filter(None, map(within, [home, *above])), None) or agreed(folder.files)
+        inner = home.name.lower() in LABEL_WORDS or split_of_folder(home.name)
+        if (names := agreed(walk(home, depth=0))) or not (inner or folder.root in home.parents):
+            return names or agreed(folder.files)
+        return nearest(home.parent)
 
     return nearest
 
@@ -131,7 +130,7 @@ def _given(value: Any) -> bool:
 
 
 def _read_names(path: Path) -> Names:
-    return dict(enumerate(line for _, line in read_lines(path)))
+    return dict(enumerate(class_name(line) for _, line in read_lines(path)))
 
 
 def _names(settings: dict[str, Any], path: Path, findings: Findings) -> Names | None:
@@ -152,7 +151,7 @@ def _names(settings: dict[str, Any], path: Path, findings: Findings) -> Names | 
         raise UserError(f"{path}: names must be a list, as in [cat, dog], or map numbers to names.")
     if _given(settings.get(count)) and settings[count] != str(len(names)):
         raise UserError(f"{path}: {count} is {settings[count]}, but there are {len(names)} names.")
-    return dict(sorted((int(index), name.strip()) for index, name in names.items()))
+    return dict(sorted((int(index), class_name(name)) for index, name in names.items()))
 
 
 def _resolve(written: PurePath, setup: Path, findings: Findings) -> Path:
