@@ -108,9 +108,9 @@ def measure(picture: Any) -> Header:
 def _open(picture: Any) -> IO[bytes]:
     if isinstance(picture, bytes):
         return io.BytesIO(picture)
-    if isinstance(picture, str | Path):
-        return Path(picture).open("rb")
-    return io.BytesIO((picture if hasattr(picture, "read_bytes") else Path(picture)).read_bytes())
+    if not hasattr(picture, "read_bytes"):
+        picture = Path(picture)
+    return picture.open("rb") if isinstance(picture, Path) else io.BytesIO(picture.read_bytes())
 
 
 def _identify(file: IO[bytes]) -> ImageFile.ImageFile:

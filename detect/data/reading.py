@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from detect.data.findings import Findings, list_errors
-from detect.data.repair import SIZE_MISMATCHES, measure_pictures, tabulate
+from detect.data.measuring import measure_pictures
+from detect.data.repair import SIZE_MISMATCHES, tabulate
 from detect.data.sources import gather
 from detect.data.table import Dataset
 from detect.errors import UserError, suggest

@@ -2,20 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
 from detect.data.classes import by_case, class_name, match_classes
 from detect.data.draft import Draft, Entry, Units
 from detect.data.findings import Findings
-from detect.data.images import Header, Turn, measure
+from detect.data.images import Header, Turn
 from detect.data.names import usual_order
 from detect.data.table import Samples, box_areas, to_offsets
-from detect.errors import UserError, suggest
-from detect.progress import track
+from detect.errors import suggest
 
 MAX_BOXES_PER_PICTURE = 100_000
 SIZE_MISMATCHES = ("refuse", "rescale", "keep")
@@ -23,39 +20,6 @@ SIZE_MISMATCHES = ("refuse", "rescale", "keep")
 _ROUNDING = 0.01  # Pixels. Clipping by less is not worth a mention.
 _FEW = 5  # So few faults are slips, whatever their share.
 _LARGE_SHARE = 0.2
-
-
-def measure_pictures(
-    entries: list[Entry], findings: Findings, *, pixels: bool, skip_unreadable: bool
-) -> list[Entry]:
-    """The entries that can be used, each with its header. Without `pixels`, a stated size does."""
-
-    def measure_some(some: list[Entry]) -> list[Header | UserError | None]:
-        return [_try_measure(entry) for entry in some]
-
-    chunks = [entries[start : start + 64] for start in range(0, len(entries), 64)]
-    with ThreadPoolExecutor(4) as pool:
-        headers = chain.from_iterable(pool.map(measure_some, chunks))
-        results = list(track(headers, "Checking pictures", len(entries)))
-    for entry, result in zip(entries, results, strict=True):
-        if isinstance(result, Header):
-            entry.header = result
-        elif entry.size and not pixels:
-            entry.header = Header(entry.size)
-        elif skip_unreadable:
-            findings.add("unreadable_picture", entry.picture)
-        else:
-            findings.refuse(f"{result} Replace it, or pass --config.data.skip_unreadable=True.")
-    return [entry for entry in entries if entry.header]
-
-
-def _try_measure(entry: Entry) -> Header | UserError | None:
-    if entry.header or not entry.picture:
-        return entry.header
-    try:
-        return measure(entry.picture)
-    except UserError as error:
-        return error
 
 
 def tabulate(

@@ -9,7 +9,7 @@ import unicodedata
 import numpy as np
 import pytest
 
-from detect.data import files, read, repair
+from detect.data import files, measuring, read, repair
 from tests.data import make
 from tests.data.make import OTHER, SCENE, expect, refused
 
@@ -321,6 +321,15 @@ def test_broken_pictures_are_refused_together_or_skipped(tmp_path):
     (tmp_path / "c.jpg").write_bytes(b"<html>Not found</html>")
     refused(tmp_path, "3 problems", "a.jpg", "b.jpg", "c.jpg", "--config.data.skip_unreadable")
     expect(tmp_path, OTHER, repairs={"unreadable_picture": 3}, skip_unreadable=True)
+
+
+@pytest.mark.parametrize("quick", [0.0, 9.0])
+def test_each_picture_gets_its_own_size_with_and_without_threads(quick, tmp_path, monkeypatch):
+    monkeypatch.setattr(measuring, "_QUICK", quick)
+    monkeypatch.setattr(measuring, "_CHUNK", 12)
+    for n in range(30):
+        make.picture(tmp_path / f"{n // 15}/{n:02}.png", (n + 1, 5))
+    assert read(tmp_path).splits["all"].sizes[:, 1].tolist() == list(range(1, 31))
 
 
 def test_several_formats_are_refused_with_the_ways_to_choose(tmp_path):
