@@ -1,7 +1,6 @@
 """Annotations as a reader found them, before any check or repair."""
 
 import enum
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,7 +27,7 @@ class Object(NamedTuple):
     line: int | None = None
     difficult: bool = False
     crowd: bool = False
-    area: float = math.nan
+    area: float = 0.0  # of its mask; 0 if not stated
 
 
 @dataclass(slots=True)

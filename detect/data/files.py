@@ -18,6 +18,7 @@ from detect.progress import log
 MAX_FILE_BYTES = 2**31
 MAX_YAML_BYTES = 2**24
 
+_LARGEST_NUMBER = 1e15  # Tools write larger ones for "none", and their products overflow.
 _CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 
@@ -89,12 +90,17 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
 
 def read_json(path: Path, object_hook: Callable[[dict], Any] | None = None) -> Any:
     try:
+        # Unnamed, the bytes are freed as soon as they are text.
         return json.loads(read_bytes(path), object_hook=object_hook)
+    except UserError:
+        raise
     except UnicodeDecodeError as error:
         raise _not_utf8(path, error.object, error.start) from None
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise UserError(f"{path}, {place}: broken JSON ({error.msg}).") from None
+    except ValueError as error:
+        raise UserError(f"{path}: broken JSON ({error}).") from None
     except RecursionError:
         raise UserError(f"{path}: nested too deeply to be annotations.") from None
 
@@ -126,7 +132,7 @@ def read_yaml(path: Path) -> Any:
 def number(value: Any, what: str) -> float:
     """`value` as a finite number. The error says what is wrong, and the caller adds where."""
     try:
-        if math.isfinite(result := float(value)):
+        if abs(result := float(value)) < _LARGEST_NUMBER:
             return result
     except (TypeError, ValueError, OverflowError):
         pass

@@ -110,11 +110,8 @@ def settle(draft: Draft, folder: Folder, findings: Findings, *, pixels: bool) ->
 
     for split, entries in splits.items():
         lost = [entry for entry in entries if is_lost(entry)]
-        if (
-            role(split) == "test"
-            and len(splits) > 1
-            and not any(e.objects or e.label for e in entries)
-        ):
+        labelled = any(entry.objects or entry.label for entry in entries)
+        if role(split) == "test" and len(splits) > 1 and not labelled:
             findings.add("unlabelled_split", entries[0].origin)
             for entry in entries:
                 entry.splits = tuple(other for other in entry.splits if other != split)
@@ -124,7 +121,8 @@ def settle(draft: Draft, folder: Folder, findings: Findings, *, pixels: bool) ->
                 f"the split {split}. Looked {folder.searched}; name their folder with --images."
             )
         else:
-            _refuse_repeats(entries, findings)
+            named = draft.format not in ONE_FILE_A_PICTURE
+            _refuse_repeats([entry for entry in entries if entry.picture or named], findings)
             _make_ids_unique(entries, folder.root)
     for entry in draft.entries:
         if entry.splits and is_lost(entry):

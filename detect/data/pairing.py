@@ -4,7 +4,7 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -70,7 +70,9 @@ class Pictures:
             _give(entry, twins[key] or self._in_split_of(origin, free[key[1]]), findings)
 
     def _fitting(self, entry: Entry) -> list[Path]:
-        found, wanted = self._by_stem.get(_key(entry.name), []), portable(entry.name)
+        if not (found := self._by_stem.get(_key(entry.name))):
+            return []
+        wanted = portable(entry.name)
         if len(wanted.parts) == 1:
             found = self._in_split_of(Path(entry.origin), found)
         return _best(found, [_shared_tail(path, wanted) for path in found]) if found[1:] else found
@@ -128,8 +130,9 @@ class Folder:
 
     def find(self, entries: Sequence[Entry], findings: Findings) -> None:
         """Gives each entry the picture at its `name`, or else the one that the name fits best."""
+        home = cache(lambda origin: Path(origin).parent)
         for entry in () if self.images else entries:
-            path = os.path.normpath(Path(entry.origin).parent / portable(entry.name))
+            path = os.path.normpath(home(entry.origin) / portable(entry.name))
             if os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises on an impossible name.
                 entry.picture = Path(path)
         if not all(entry.picture for entry in entries):

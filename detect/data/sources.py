@@ -88,16 +88,12 @@ def _from_folder(
         findings.errors.clear()
         raise UserError(_several_formats(folder.root, found))
     format = next(iter(found), None)
+    if format is None and wanted and not failures:
+        raise UserError(f"{folder.root}: found no {wanted} annotations in it.")
     if format is None:
         return _from_class_folders(folder, failures, findings)
     draft = Draft.join(list(drafts[format].values())) if format in drafts else Draft(format, [])
-    for path, error in failures.items():
-        if not _is_needed(path, error, format, folder):
-            findings.add("ignored_file", path)
-        elif format in layout.ONE_FILE_A_PICTURE and path.is_file() and not path.stat().st_size:
-            draft.entries.append(Entry(path.stem, path))
-        else:
-            findings.refuse(str(error))
+    _judge_failures(failures, draft, folder, findings)
     if format == "yolo":
         return _from_yolo(setup, folder, findings, labels)
     pictures = layout.find_pictures(draft, folder, findings)
@@ -179,12 +175,21 @@ def _recognise(path: Path) -> tuple[str, Any]:
     raise NotAnnotations(f"{path}: holds no boxes in a known format ({_KNOWN}).")
 
 
-def _is_needed(path: Path, error: UserError, format: str, folder: Folder) -> bool:
-    """Whether a file that gave no draft is part of the data set, and not just lying in it."""
-    if suffix_of(path) not in _SUFFIXES[format]:
-        return False
-    named_for_split = split_of_file(path.name) or split_of_path(path.parent, folder.root)
-    return not isinstance(error, NotAnnotations) or (format == "csv" and bool(named_for_split))
+def _judge_failures(
+    failures: dict[Path, UserError], draft: Draft, folder: Folder, findings: Findings
+) -> None:
+    """A file that gave no draft lies there by chance, or labels nothing, or is refused."""
+    for path, error in failures.items():
+        named_for_split = split_of_file(path.name) or split_of_path(path.parent, folder.root)
+        meant = not isinstance(error, NotAnnotations) or (draft.format == "csv" and named_for_split)
+        if not meant or suffix_of(path) not in _SUFFIXES[draft.format]:
+            findings.add("ignored_file", path)
+        elif (
+            draft.format in layout.ONE_FILE_A_PICTURE and path.exists() and not path.stat().st_size
+        ):
+            draft.entries.append(Entry(path.stem, path))
+        else:
+            findings.refuse(str(error))
 
 
 def _several_formats(root: Path, found: dict[str, list[Path]]) -> str:

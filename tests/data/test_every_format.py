@@ -335,6 +335,7 @@ def test_each_picture_gets_its_own_size_with_and_without_threads(quick, tmp_path
 def test_several_formats_are_refused_with_the_ways_to_choose(tmp_path):
     make.yolo(make.voc(tmp_path))
     refused(tmp_path, "several formats", f"voc:{tmp_path}", f"yolo:{tmp_path}")
+    refused(f"coco:{tmp_path}", "no coco annotations")
     assert expect(f"voc:{tmp_path}").format == "voc"
     assert expect(f"yolo:{tmp_path}").format == "yolo"
 

@@ -47,6 +47,7 @@ def test_corners_are_ordered_before_the_first_pixel_is_included(tmp_path):
         ("<name>cat</name>", "<bndbox> is missing"),
         (f"<name>cat</name>{box(xmax='')}", "xmax is missing"),
         (f"<name>cat</name>{box(ymin='NaN')}", "ymin is 'NaN'"),
+        (f"<name>cat</name>{box(ymax=1e308)}", "ymax is '1e+308'"),
         (f"<name>cat</name>{box(xmin='left')}", "xmin is 'left'"),
     ],
 )

@@ -1,6 +1,5 @@
 """COCO JSON: one file of pictures, categories and annotations."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +46,7 @@ def parse(document: dict, path: Path, findings: Findings) -> Draft:
             if category not in names:
                 raise UserError(f"category_id {category} is not among the categories.")
             box = _box(annotation, entries[image], findings)
-            area = number(annotation["area"], "area") if annotation.get("area") else math.nan
+            area = number(annotation.get("area") or 0, "area")
         except UserError as error:
             findings.refuse(f"{path}, annotation {index} (id {annotation.get('id')}): {error}")
             continue

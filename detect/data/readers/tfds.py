@@ -4,7 +4,6 @@ Nothing is downloaded, and TensorFlow is not needed.
 """
 
 import json
-import math
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -28,8 +27,9 @@ from detect.progress import track
 
 MARKER = "dataset_info.json"
 
+_NAME_FEATURES = ("image/filename", "file_name")
 _STOCK_FEATURES = "tensorflow_datasets.core.features."
-_SAMPLE = 200  # Records are shuffled, so a split whose first ones have no labels has none.
+_SAMPLE = 200  # Records are shuffled, so a test split whose first ones have no labels has none.
 _COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
@@ -61,7 +61,8 @@ def read(name: str, findings: Findings) -> Draft:
     classes = [*map(class_name, (features["objects"] if boxed else features)["label"].names)]
     draft = Draft("tfds", [], classes)
     for split in info.splits:
-        if not any(e.objects or e.label for e in islice(_entries(info, split, classes), _SAMPLE)):
+        sample = islice(_entries(info, split, classes), _SAMPLE)
+        if "test" in split and not any(entry.objects or entry.label for entry in sample):
             findings.add("unlabelled_split", f"tfds:{name}, {split}")
             continue
         count = info.splits[split].num_examples
@@ -156,41 +157,35 @@ def _entries(info: Any, split: str, classes: list[str]) -> Iterator[Entry]:
         file, origin = FORMATS[kind](path), str(path)
         for index, (address, data) in enumerate(file.scan()):
             features = _features(data, file)
-            names = [
-                *features["image/filename"].bytes_list.value,
-                *features["file_name"].bytes_list.value,
-            ]
+            names = [name for key in _NAME_FEATURES for name in features[key].bytes_list.value]
             name = names[0].decode() if names else f"{split}-{shard:05}-{index:06}"
             id_ = next(iter(features["image/id"].int64_list.value), stem_of(name))
             entry = Entry(id_, origin, name, splits=(split,), picture=Record(file, address, name))
             entry.units = Units.VOC if info.name == "voc" else Units.PIXELS
             with suppress(UserError):  # It is refused later, with every other broken picture.
                 entry.header = measure(features["image"].bytes_list.value[0])
-            _annotate(entry, features, classes)
+                entry.size = entry.header.stored
+                entry.objects = _objects(features, entry.size, classes)
+            if "objects/bbox" not in features:
+                label = next(iter(features["label"].int64_list.value), -1)
+                entry.label = classes[label] if label >= 0 else None
             yield entry
 
 
-def _annotate(entry: Entry, features: Mapping[str, Any], classes: list[str]) -> None:
+def _objects(
+    features: Mapping[str, Any], size: tuple[int, int], classes: list[str]
+) -> list[Object]:
     """Undoes what the builders did: they divided the files' numbers by the size, y first."""
-    entry.size = entry.header.stored if entry.header else (1, 1)
-    labels = features["objects/label"].int64_list.value
-    if "objects/bbox" not in features:
-        label = next(iter(features["label"].int64_list.value), -1)
-        entry.label = classes[label] if label >= 0 else None
+    if not (labels := features["objects/label"].int64_list.value):
+        return []
     fractions = np.reshape(features["objects/bbox"].float_list.value, (-1, 4))
-    boxes = (fractions * (entry.size * 2))[:, [1, 0, 3, 2]].round(3)  # float32 holds no more.
-
-    def column(name: str, default: float) -> Any:
-        return features[f"objects/{name}"].int64_list.value or [default] * len(labels)
-
-    rows = (
-        labels,
-        boxes.tolist(),
-        column("is_difficult", 0),
-        column("is_crowd", 0),
-        column("area", math.nan),
+    boxes = (fractions * (size * 2))[:, [1, 0, 3, 2]].round(3)  # float32 holds no more.
+    flags_and_areas = (
+        features[f"objects/{name}"].int64_list.value or [0] * len(labels)
+        for name in ("is_difficult", "is_crowd", "area")
     )
-    entry.objects = [
+    columns = zip(labels, boxes.tolist(), *flags_and_areas, strict=True)
+    return [
         Object(classes[label], tuple(box), None, bool(difficult), bool(crowd), area)
-        for label, box, difficult, crowd, area in zip(*rows, strict=True)
+        for label, box, difficult, crowd, area in columns
     ]
