@@ -13,6 +13,12 @@ def group(**values: Any) -> ConfigDict:
     return config
 
 
+def nms(**changes: Any) -> ConfigDict:
+    """The arguments of `detect.ops.nms`, as darknet evaluates unless changed."""
+    darknet = {"iou_threshold": 0.45, "score_threshold": 0.005, "max_detections": 1000}
+    return group(**darknet | {"max_candidates": None, "across_classes": False} | changes)
+
+
 def component(fn: Any, **arguments: Any) -> ConfigDict:
     """A function, as `module:function`, with arguments for it.
 

@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from detect.configs import component, group
+from detect.configs import component, group, nms
 
 
 def get_config() -> ConfigDict:
@@ -10,6 +10,10 @@ def get_config() -> ConfigDict:
         sources=(),  # --data
         validation=None,  # --val-data
         images=None,  # --images
+        label_sources=(),  # --label-data
+        label_share=0.5,  # Their share of each batch.
+        tree=None,  # --tree
+        map=None,  # darknet's .map file, from the classes of --data to the tree's nodes.
         train_split=None,  # Names of splits, joined with +.
         val_split=None,  # "none" trains without validation.
         test_split=None,
@@ -29,18 +33,13 @@ def get_config() -> ConfigDict:
         backbone=component("detect.nets:VGG16"),
         priors=component("detect.ops:ssd_priors"),
         resize=group(mode="stretch", filter="smooth"),
-        nms=group(
-            iou_threshold=0.45,
-            score_threshold=0.01,
-            max_candidates=400,
-            max_detections=200,
-            across_classes=False,
-        ),
+        nms=nms(score_threshold=0.01, max_candidates=400, max_detections=200),
     )
     train = group(
         steps=4000,
         batch_size=32,  # Over all devices and hosts.
         micro_batches=1,  # Parts of a batch that take turns, to save memory.
+        multi_scale=(),  # The least and greatest factor on the input size, if that is to vary.
         clip_norm=0.0,  # 0 is off.
         average_decay=0.0,  # Of the moving average of the weights. 0 is off.
         freeze=(),  # Such as ("backbone/conv1_*",).
@@ -53,7 +52,8 @@ def get_config() -> ConfigDict:
     return group(
         seed=0,
         init=None,  # --init
-        pretrained="auto",  # Or "none", a safetensors file, or timm/NAME on the hub.
+        follow_init=False,  # Whether the network of --init takes the place of this config's.
+        pretrained="auto",  # The backbone's weights: or "none", a path, or timm/NAME on the hub.
         data=data,
         augment=component("detect.ops:ssd_augment"),
         model=model,

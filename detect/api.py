@@ -1,12 +1,14 @@
 """What users call from Python. The commands are thin layers over these."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from detect import assemble, components, settings
+from detect import assemble, components, hierarchy, settings
 from detect import data as datasets
 from detect.detector import Detector
 from detect.engine import devices
@@ -48,6 +50,8 @@ def train(
     val_data: Location | None = None,
     images: Location | None = None,
     init: Location | None = None,
+    label_data: Location | Sequence[Location] | None = None,
+    tree: Location | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Run:
     """Trains a model, or resumes the run in `workdir`.
@@ -59,13 +63,18 @@ def train(
         val_data: A source to validate on, in place of a split of `data`.
         images: The folder of the pictures, if they lie apart from their annotations.
         init: A model to start from.
+        label_data: For YOLO9000, sources of pictures that have a label and no boxes.
+        tree: For YOLO9000, the file of the classes' hierarchy.
         overrides: Config values by dotted key, such as `{"train.steps": 500}`.
     """
     from detect.engine.loop import fit  # Orbax is slow to import, and only training needs it.
 
-    sources = [data] if isinstance(data, str | os.PathLike) else data
     given = {
-        "data.sources": sources,
+        "data.sources": [data] if isinstance(data, str | os.PathLike) else data,
+        "data.label_sources": [label_data]
+        if isinstance(label_data, str | os.PathLike)
+        else label_data,
+        "data.tree": tree,
         "data.validation": val_data,
         "data.images": images,
         "init": init,
@@ -82,24 +91,24 @@ def train(
 
     run = RunDirectory(workdir)
     with run.locked():
-        resolved = run.config_to_resume(requested, splits) or assemble.resolve(requested, found)
+        resolved = run.config_to_resume(requested, found) or assemble.resolve(requested, found)
         plan = assemble.plan(resolved)
-        if scores := run.final_scores(plan.steps):
+        if final := run.final_scores(plan.steps):
             log.info("This run has ended, with no steps left. A larger train.steps extends it.")
-            return Run(run.path, resolved, scores)
+            return Run(run.path, resolved, final)
         devices.local_positions(plan.batch_size, plan.micro_batches)  # Refuses before a download.
         evaluator = assemble.evaluator(resolved)
         start = None if run.has_checkpoint else assemble.donor(resolved)
         task = assemble.task(resolved, splits, start, evaluator)
-        run.begin(requested, resolved, splits)
-        best = fit(
-            task,
-            plan,
-            run.path,
-            lambda *weights: store.save(run.model, resolved["model"], *weights),
-        )
+        run.begin(requested, resolved, found)
+        with ThreadPoolExecutor(1) as background:
+            if scored := splits.validation or splits.test:
+                background.submit(evaluator.compile, scored)
+            best = fit(
+                task, plan, run.path, functools.partial(store.save, run.model, resolved["model"])
+            )
 
-        scores = {"split": None}
+        scores: dict[str, Any] = {"split": None}
         if best:
             log.info("The model is that of step %d, the best on validation.", best.step)
             scores = best.scores | {"split": "validation"}
@@ -114,6 +123,7 @@ def load(
     *,
     image_size: int | Sequence[int] | None = None,
     precision: str = "auto",
+    hierarchy_threshold: float | None = None,
     trust: Collection[str] = (),
 ) -> Detector:
     """Opens a run directory or a model directory.
@@ -122,11 +132,19 @@ def load(
         model: The directory.
         image_size: The input's side or (height, width), if not the one that it was trained at.
         precision: "bfloat16", "float32", or "auto" for the first on accelerators alone.
+        hierarchy_threshold: For a model with a tree: the higher, the more general its labels.
         trust: Modules outside `detect` that the model may import.
     """
     devices.cache_compilations()
-    stored = store.load(Path(model), [trust] if isinstance(trust, str) else trust)
-    pipeline = Pipeline.of(stored.spec, devices.compute_dtype(precision), image_size)
+    stored = store.load_whole(Path(model), trust)
+    spec = stored.spec
+    if hierarchy_threshold is not None:
+        if not spec.get("tree") or not 0 <= hierarchy_threshold <= 1:
+            raise UserError(
+                "A hierarchy threshold lies from 0 to 1, and needs a model with a tree."
+            )
+        spec = spec | {"hierarchy_threshold": hierarchy_threshold}
+    pipeline = Pipeline.of(spec, devices.compute_dtype(precision), image_size)
     return Detector(pipeline, stored.params, stored.stats)
 
 
@@ -139,15 +157,17 @@ def evaluate(
     metric: str | None = None,
     image_size: int | Sequence[int] | None = None,
     trust: Collection[str] = (),
+    node_map: Location | None = None,
     save_detections: Location | None = None,
 ) -> dict[str, Any]:
     """Scores a model on a split: by default test, else validation, else the only one.
 
     A run directory knows its own data, metric and evaluation size, which are then the defaults.
+    For a model with a tree, `node_map` is darknet's .map file for the data's classes.
     `save_detections` names a .json file for COCO's results format, or a folder for VOC's.
     """
     devices.cache_compilations()
-    stored = store.load(Path(model), [trust] if isinstance(trust, str) else trust)
+    stored = store.load_whole(Path(model), trust)
     config = RunDirectory(model).config()
     if config:
         metric, image_size = (
@@ -163,7 +183,12 @@ def evaluate(
     else:
         raise UserError(f"{model} does not say what it was trained on. Name the data: --data=DIR.")
     name, samples = datasets.evaluation_split(dataset, split)
+    if taxonomy := hierarchy.taxonomy_of(stored.spec):
+        taxonomy = taxonomy.with_map(Path(node_map), samples.classes) if node_map else taxonomy
+        samples = hierarchy.on_tree(samples, taxonomy)
     samples = samples.with_classes(stored.spec["classes"])
+    if stored.spec["fn"] == "detect.models:classifier":
+        metric = "top1"
 
     dtype = devices.compute_dtype(config["train"]["precision"] if config else "auto")
     devices.announce(dtype)
@@ -187,6 +212,7 @@ def _with_absolute_paths(config: settings.Config) -> settings.Config:
         return str(Path(location).resolve()) if location and os.path.lexists(location) else location
 
     section = config["data"]
-    section["sources"] = [absolute(source) for source in section["sources"]]
-    section |= {key: absolute(section[key]) for key in ("validation", "images")}
+    section |= {key: [*map(absolute, section[key])] for key in ("sources", "label_sources")}
+    section |= {key: absolute(section[key]) for key in ("validation", "images", "tree", "map")}
+    config["init"] = absolute(config["init"])
     return config

@@ -7,13 +7,13 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from detect.errors import UserError, suggest
 
-SUPPLIED = frozenset({"dtype", "images_seen", "name", "parent"})
+SUPPLIED = frozenset({"dtype", "name", "parent"})
 """Arguments that the caller of a component fills in, or that Flax adds to every module."""
 
 
@@ -42,14 +42,19 @@ def accepts(name: str, argument: str) -> bool:
     return argument in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
-def complete(value: Any, where: str = "", *, keep: tuple[str, ...] = ()) -> Any:
+def complete(
+    value: Any, where: str = "", *, keep: Sequence[str] = (), supplied: Sequence[str] = ()
+) -> Any:
     """`value` with the default arguments of every component in it written out.
 
     Arguments that a function does not take are refused, apart from the outermost's in `keep`.
+    Those in `supplied` come from the caller, and are not written.
     """
     if not isinstance(value, Mapping):
         return value
-    value = {key: complete(item, f"{where}.{key}") for key, item in value.items()}
+    value = {
+        key: complete(item, f"{where}.{key}", supplied=supplied) for key, item in value.items()
+    }
     if "fn" not in value:
         return value
     parameters = inspect.signature(lookup(value["fn"])).parameters
@@ -62,7 +67,7 @@ def complete(value: Any, where: str = "", *, keep: tuple[str, ...] = ()) -> Any:
     defaults = {
         name: plain(parameter.default)
         for name, parameter in parameters.items()
-        if name not in SUPPLIED and name not in value and _is_json(parameter.default)
+        if name not in (*SUPPLIED, *supplied, *value) and _is_json(parameter.default)
     }
     return value | defaults
 
@@ -104,6 +109,6 @@ def plain(value: Any) -> Any:
 
 
 def _is_json(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_json, value))
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_json, value.values() if isinstance(value, dict) else value))
     return value is None or isinstance(value, bool | int | float | str)

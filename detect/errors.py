@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+MOST_LISTED = 40
+
 
 class UserError(ValueError):
     """A mistake in a file, a config or an argument. The message names the cause and the fix.
@@ -12,8 +14,10 @@ class UserError(ValueError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the choice nearest to a misspelt word, or else lists them all."""
+    """A sentence that offers the choice nearest to a misspelt word, or else lists them."""
     choices = sorted(choices)
     if close := difflib.get_close_matches(word, choices, n=1):
         return f"Did you mean {close[0]}?"
-    return f"Choose from: {', '.join(choices)}."
+    return (
+        f"Choose from: {', '.join(choices[:MOST_LISTED])}{', ...' * (len(choices) > MOST_LISTED)}."
+    )

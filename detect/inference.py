@@ -28,7 +28,9 @@ class Pipeline(NamedTuple):
     @classmethod
     def of(cls, spec: Spec, dtype: np.dtype, image_size: int | Sequence[int] | None) -> "Pipeline":
         """The pipeline of a spec, by default at the size that it was trained at."""
-        return cls(spec, build(**spec), as_size(image_size or spec["image_size"]), dtype)
+        model, size = build(**spec), as_size(image_size or spec["image_size"])
+        model.check_size(size)
+        return cls(spec, model, size, dtype)
 
     def prepare(self, picture: Any) -> tuple[np.ndarray, Placement]:
         """On the host: anything that `data.decode` takes, resized by the model's stored rule."""

@@ -14,7 +14,7 @@ from typing import Any
 import filelock
 
 import detect
-from detect.data import Splits
+from detect.assemble import Data
 from detect.errors import UserError
 from detect.files import read_versioned, write_json
 from detect.progress import log
@@ -27,6 +27,7 @@ CONTENTS = ("config.json", "scores.json", "metrics.jsonl", "checkpoints", "model
 FREE_TO_CHANGE = (
     *("train.log_every", "train.eval_every", "train.checkpoint_every", "train.platform"),
     *("eval.batch_size", "data.keep_on_device", "data.sources", "data.validation", "data.images"),
+    *("data.label_sources", "data.tree", "data.map"),
 )
 """Keys that do not change what is learnt. The data may move, since its content is compared."""
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -70,7 +71,7 @@ class RunDirectory:
         record = read_versioned(self._record, FORMAT_VERSION)
         return {key: value for key, value in record.items() if key not in RECORD_KEYS}
 
-    def config_to_resume(self, requested: Config, splits: Splits) -> Config | None:
+    def config_to_resume(self, requested: Config, found: Data) -> Config | None:
         """The resolved config of the run that is here, or None if there is no work to keep.
 
         A run with another config or other data is refused, with the difference.
@@ -87,11 +88,11 @@ class RunDirectory:
             return None
 
         before = flatten(record["requested"] | {"dataset": record["dataset"]})
-        now = flatten(requested | {"dataset": _fingerprint(splits)})
+        now = flatten(requested | {"dataset": _fingerprint(found)})
         steps, free = now.pop("train.steps"), {key: now.pop(key) for key in FREE_TO_CHANGE}
         # A key that the stored config lacks is newer than the run, and takes its default.
         changed = [key for key in now if key in before and now[key] != before[key]]
-        changes = [f"{key}: {before[key]} -> {now[key]}" for key in changed]
+        changes = [f"{key}: {before[key]!s:.200} -> {now[key]!s:.200}" for key in changed]
         if steps is not None and steps < record["train"]["steps"]:
             changes.append(f"train.steps: {record['train']['steps']} -> {steps}, which is fewer")
         if changes:
@@ -114,7 +115,7 @@ class RunDirectory:
         stored = json.loads(self._scores.read_bytes()) if self._scores.exists() else {}
         return stored if stored.get("steps") == steps else None
 
-    def begin(self, requested: Config, config: Config, splits: Splits) -> None:
+    def begin(self, requested: Config, config: Config, found: Data) -> None:
         """Records what is about to be trained. A finished run that goes on keeps its model."""
         if self._scores.exists():
             if not self.has_checkpoint:
@@ -126,7 +127,7 @@ class RunDirectory:
             shutil.copytree(self.model, kept, dirs_exist_ok=True)
             self._scores.replace(kept / self._scores.name)
             log.info("The finished run's model is kept in %s.", kept)
-        record = FORMAT_VERSION, requested, _fingerprint(splits), _environment()
+        record = FORMAT_VERSION, requested, _fingerprint(found), _environment()
         write_json(self._record, config | dict(zip(RECORD_KEYS, record, strict=True)))
 
     def finish(self, steps: int, scores: dict[str, Any]) -> dict[str, Any]:
@@ -145,9 +146,10 @@ def _overlay(under: Config, over: Config) -> Config:
     return under | over | {key: _overlay(under[key], over[key]) for key in both}
 
 
-def _fingerprint(splits: Splits) -> dict[str, Any]:
+def _fingerprint(found: Data) -> dict[str, Any]:
+    splits, tree = found.splits, found.taxonomy.parents if found.taxonomy else None
     named = {"train": splits.train, "validation": splits.validation, "test": splits.test}
-    return {"classes": list(splits.train.classes)} | {
+    return {"classes": list(splits.train.classes), "parents": tree} | {
         name: f"{len(part)} pictures, {len(part.boxes)} boxes, digest {part.digest()}"
         if part
         else "none"

@@ -21,9 +21,10 @@ AT_LEAST_ONE = (
     *("train.eval_every", "train.checkpoint_every", "eval.batch_size"),
     *("data.canvas", "data.max_boxes"),
 )
+NUMBER_OR_LIST = ("model.image_size", "eval.image_size", "model.anchors")
 TEXT = (
     *("init", "data.validation", "data.images", "data.train_split", "data.val_split"),
-    *("data.test_split", "eval.metric", "train.platform"),
+    *("data.test_split", "eval.metric", "train.platform", "data.tree", "data.map"),
 )
 """Keys that are None by default and take text, even text that looks like a number or like None."""
 
@@ -91,8 +92,9 @@ def _read(source: str) -> Any:
 
 def _complete(config: Config) -> Config:
     keep = {"model": INFERENCE_KEYS}
+    supplied = {"loss": ("stride", "centres", "images_seen", "tree")}  # By the model's family.
     return {
-        key: components.complete(value, key, keep=keep.get(key, ()))
+        key: components.complete(value, key, keep=keep.get(key, ()), supplied=supplied.get(key, ()))
         for key, value in config.items()
     }
 
@@ -137,11 +139,13 @@ def _parse(key: str, text: str, old: Any) -> Any:
     except (ValueError, SyntaxError):
         listed = isinstance(old, list) or old is None  # Such as car,bus or backbone/conv1.
         value = [part.strip() for part in text.split(",") if part.strip()] if listed else str(text)
+    if key in NUMBER_OR_LIST and isinstance(value, int | list | tuple):
+        return components.plain(value)
     if isinstance(old, list) and isinstance(value, int | float | str):
         value = [value]
     if _is_number(old) and _is_number(value) and float(value).is_integer():
         value = type(old)(value)
-    expected = _kind(old) if old is not None and not key.endswith("image_size") else None
+    expected = _kind(old) if old is not None else None
     if expected and value is not None and _kind(value) != expected:
         raise UserError(f"{key} takes {expected}, such as {old}, and not {text!r}.")
     return components.plain(value)
@@ -189,6 +193,9 @@ def _check_values(config: Config) -> None:
         require(
             key, size is None or all(map(is_count, sides)), "a side or (height, width) in pixels"
         )
+    scales = flat["train.multi_scale"]
+    ordered = len(scales) == 2 and all(map(_is_number, scales)) and 0 < scales[0] <= scales[1]
+    require("train.multi_scale", not scales or ordered, "empty, or a low and a high factor")
     seed, decay = flat["seed"], flat["train.average_decay"]
     require("seed", type(seed) is int and 0 <= seed < 2**32, "a whole number from 0 to 2**32 - 1")
     require("train.average_decay", _is_number(decay) and 0 <= decay < 1, "at least 0 and below 1")

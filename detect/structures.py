@@ -90,6 +90,8 @@ class Model(NamedTuple):
             class of every entry along its last axis, or -1 where an entry serves all classes.
         anchors: (one picture's outputs or just their shapes, input size) -> each level's anchor
             boxes, if the family has any.
+        check_size: Refuses an input size that the model cannot take.
+        network: The modules behind `apply`, for exporters that need their layers.
     """
 
     init: Callable[[Array], tuple[Tree, Tree]]
@@ -98,6 +100,8 @@ class Model(NamedTuple):
     loss: Callable[..., Loss]
     class_outputs: dict[str, np.ndarray]
     anchors: Callable[[Tree, Size], list[Float[Array, "cells shapes 4"]]] | None = None
+    check_size: Callable[[Size], None] = lambda size: None
+    network: Any = None
 
 
 class Task(NamedTuple):

@@ -4,14 +4,29 @@ from argparse import Namespace
 
 import numpy as np
 
-from detect import assemble, settings
+from detect import assemble, data, ops, settings
 from detect.cli import Outcome
+from detect.errors import UserError
 from detect.structures import as_size
+
+PLOTTED_UP_TO = 12
 
 
 def run(args: Namespace) -> Outcome:
+    if not (args.config or args.data):
+        raise UserError("Give --config=CONFIG to list its anchors, or --data=DATA to fit some.")
+    return _of_config(args) if args.config else _of_data(args)
+
+
+def _of_config(args: Namespace) -> Outcome:
     config = settings.load(args.config, settings.typed(args.overrides))
-    levels = assemble.anchors(config)
+    if args.data:
+        dataset = assemble.read_source(args.data, images=args.images, pixels=False)
+        config = assemble.resolve(
+            config, assemble.Data(assemble.choose_splits(config, [dataset]), dataset)
+        )
+    if not (levels := assemble.anchors(config)):
+        raise UserError(f"{config['model']['fn']} has no anchors.")
     if args.plot:
         from detect.report import plots
 
@@ -23,3 +38,24 @@ def run(args: Namespace) -> Outcome:
         for index, level in enumerate(levels)
     ]
     return Outcome({"boxes": boxes.tolist()}, "\n".join([*lines, f"{len(boxes):,} anchors"]))
+
+
+def _of_data(args: Namespace) -> Outcome:
+    dataset = assemble.read_source(args.data, images=args.images, pixels=False)
+    name, samples = data.training_split(dataset, args.split)
+    sizes = assemble.box_sizes(samples)
+    counts = sorted({args.k, *range(1, PLOTTED_UP_TO + 1)}) if args.plot else [args.k]
+    fits = {k: assemble.fitted_anchors(sizes, k, args.distance) for k in counts}
+    quality = {k: float(ops.mean_iou(sizes, fit)) for k, fit in fits.items()}
+    anchors = fits[args.k]
+    if args.plot:
+        from detect.report import plots
+
+        nearest = np.asarray(ops.shape_iou(sizes, anchors).argmax(axis=1))
+        plots.save(plots.clusters(sizes, anchors, nearest, quality), args.plot)
+    lines = [
+        f"Width and height as fractions of the picture, from {len(sizes):,} boxes of {name}:",
+        *(f"  {width:.4f}  {height:.4f}" for width, height in anchors),
+        f"Mean IoU {quality[args.k]:.4f}",
+    ]
+    return Outcome({"sizes": anchors.tolist(), "mean_iou": quality[args.k]}, "\n".join(lines))

@@ -78,7 +78,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--val-data", metavar="DATA", help="validate on this, not on a split of --data")
     images(add)
     add("--workdir", type=Path, required=True, metavar="DIR", help="where the run is kept")
-    add("--init", metavar="MODEL", help=f"start from {MODEL}")
+    add("--init", metavar="MODEL", help=f"start from {MODEL}, or darknet's weights")
+    add(
+        "--label-data",
+        action="extend",
+        nargs="+",
+        metavar="DATA",
+        help="YOLO9000: pictures with only a label",
+    )
+    add("--tree", metavar="FILE", help="YOLO9000: the classes' hierarchy, as .yaml, .tree or .txt")
 
     add = command("eval", "Score a model, or stored detections.", "evaluate")
     add("model", nargs="?", metavar="MODEL", help=MODEL)
@@ -96,6 +104,12 @@ def _parser() -> argparse.ArgumentParser:
         help="default: the run's, or the data's usual one",
     )
     add(
+        "--map",
+        dest="node_map",
+        metavar="FILE",
+        help="YOLO9000: the node of each of the data's classes",
+    )
+    add(
         "--save-detections",
         metavar="PATH",
         help="write a COCO .json file, or a folder of VOC files",
@@ -111,10 +125,50 @@ def _parser() -> argparse.ArgumentParser:
         metavar="T",
         help="the score that an object must pass; default: 0.3",
     )
+    add(
+        "--hierarchy-threshold",
+        type=float,
+        metavar="T",
+        help="YOLO9000: higher gives more general labels",
+    )
     add("--out", type=Path, metavar="DIR", help="write drawn copies and detections.json here")
     model_options(add)
 
-    add = command("anchors", "List or draw a config's anchors.")
-    config(add, required=True)
+    add = command("check", "Say what a data set holds, and what was repaired or refused.")
+    add("data", metavar="DATA", help=DATA)
+    images(add)
+    config(add)
+
+    add = command("anchors", "List a config's anchors, or fit some to data.")
+    config(add)
+    add("--data", help=DATA)
+    images(add)
+    add("--split", metavar="NAME", help="default: train, else the only one")
+    add("-k", type=int, default=5, metavar="N", help="how many to fit; default: 5")
+    add(
+        "--distance",
+        choices=["iou", "euclidean"],
+        default="iou",
+        help="of k-means; default: 1 - IoU",
+    )
     add("--plot", type=Path, metavar="FILE", help="draw them, as PNG, SVG or PDF")
+
+    add = command("import", "Turn another framework's weights into a model directory.", "importing")
+    add("weights", type=Path, metavar="WEIGHTS", help="darknet's .weights")
+    add("--cfg", type=Path, metavar="FILE", help="darknet's .cfg; default: the one beside WEIGHTS")
+    add("--names", type=Path, metavar="FILE", help="the classes, one on each line")
+    add("--resize", choices=["stretch", "letterbox"], help="default: as the darknet that wrote it")
+    add("--out", type=Path, required=True, metavar="DIR", help="the model directory to make")
+
+    add = command("export", "Write a model for another runtime, and check it against the source.")
+    add("model", metavar="MODEL", help=MODEL)
+    add("--format", required=True, choices=["darknet"])
+    add(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="PATH",
+        help="darknet: a .weights file, or a folder",
+    )
+    model_options(add)
     return parser

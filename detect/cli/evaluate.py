@@ -27,5 +27,5 @@ def _of_detections(args: Namespace) -> dict[str, Any]:
 def _of_model(args: Namespace) -> dict[str, Any]:
     from detect import api  # Stored detections are scored without JAX.
 
-    options = ("images", "split", "metric", "image_size", "trust", "save_detections")
+    options = ("images", "split", "metric", "image_size", "trust", "node_map", "save_detections")
     return api.evaluate(args.model, args.data, **{name: getattr(args, name) for name in options})

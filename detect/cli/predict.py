@@ -17,7 +17,12 @@ from detect.threads import ahead
 def run(args: Namespace) -> Outcome:
     paths = _pictures(args.inputs, args.out)
     copies = dict(zip(paths, _copies(paths, args.out), strict=True)) if args.out else {}
-    detector = api.load(args.model, image_size=args.image_size, trust=args.trust)
+    detector = api.load(
+        args.model,
+        image_size=args.image_size,
+        hierarchy_threshold=args.hierarchy_threshold,
+        trust=args.trust,
+    )
     threshold = DEFAULT_THRESHOLD if args.threshold is None else args.threshold
 
     def draw(found: Found | UserError) -> Found | UserError:

@@ -14,6 +14,8 @@ def run(args: Namespace) -> Outcome:
         val_data=args.val_data,
         images=args.images,
         init=args.init,
+        label_data=args.label_data,
+        tree=args.tree,
         overrides=settings.typed(args.overrides),
     )
     return Outcome(finished.scores, summary(finished))

@@ -3,12 +3,13 @@
 from detect.data.checking import check, describe, inspect
 from detect.data.detections import read_detections, write_detections
 from detect.data.images import decode, find_pictures
-from detect.data.reading import read
+from detect.data.reading import Refused, read
 from detect.data.splits import Splits, choose_splits, evaluation_split, training_split
 from detect.data.table import Dataset, Samples
 
 __all__ = [
     "Dataset",
+    "Refused",
     "Samples",
     "Splits",
     "check",

@@ -1,6 +1,7 @@
 """A data set of drawn shapes, so that the demo and the tests need no files and no network."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -11,6 +12,8 @@ from detect.errors import UserError, suggest
 
 SCHEME = "drawn:"
 CLASSES = ("circle", "cross", "ring", "square", "star", "triangle")
+TREE = {"round": ["circle", "ring"], "angular": ["square", "triangle"], "spiky": ["star", "cross"]}
+WITH_BOXES = ("circle", "square", "star")
 SPLITS = {"train": 2000, "val": 100, "test": 300}
 SIDES = (96, 128)
 """The least and the greatest side of a picture."""
@@ -31,10 +34,23 @@ class _Jpeg(NamedTuple):
 
 
 def dataset(source: str) -> Dataset:
-    """The data set that `drawn:NAME` stands for. It is the same at every call."""
-    if source != f"{SCHEME}shapes":
-        raise UserError(f"There is no data set {source}. {suggest(source, [f'{SCHEME}shapes'])}")
-    splits = {name: draw_samples(name, count) for name, count in SPLITS.items()}
+    """The data set that `drawn:NAME` stands for. It is the same at every call.
+
+    `shapes` has boxes. `some-shapes` is the same but for its training pictures, which show only the
+    classes of `WITH_BOXES`. `labels` has one shape in each picture, with its label and no box.
+    """
+    names = [f"{SCHEME}{name}" for name in ("shapes", "some-shapes", "labels")]
+    if source not in names:
+        raise UserError(f"There is no data set {source}. {suggest(source, names)}")
+
+    def draw(split: str, count: int) -> Samples:
+        if source.endswith(":labels"):
+            samples = draw_samples(f"labels_{split}", count, most=1)
+            return replace(samples.keep_boxes(np.zeros(count, bool)), image_labels=samples.labels)
+        some = split == "train" and source.endswith(":some-shapes")
+        return draw_samples(split, count, WITH_BOXES if some else CLASSES).with_classes(CLASSES)
+
+    splits = {split: draw(split, count) for split, count in SPLITS.items()}
     return Dataset(CLASSES, splits, source=source)
 
 

@@ -46,7 +46,7 @@ def padded_targets(
     boxes /= samples.sizes[flat][:, None, [1, 0, 1, 0]]
     labels[mask] = samples.labels[chosen]
     columns: list[Any] = [boxes, labels, mask, samples.image_labels[flat]]
-    return Targets(*(column.reshape(*rows.shape, *column.shape[1:]) for column in columns))
+    return Targets(*(column.reshape(rows.shape + column.shape[1:]) for column in columns))
 
 
 class Loader:

@@ -34,11 +34,11 @@ class Checkpoints:
     def __init__(self, directory: Path) -> None:
         policies = ocp.checkpoint_managers
 
-        # Only a checkpoint that is the best so far has metrics, so the latest of those is the best.
+        # Of the checkpoints that were the best when they were saved, the latest is the best.
         def rank(metrics: dict[str, int]) -> int:
-            return metrics["step"]
+            return metrics["rank"]
 
-        best = policies.BestN(get_metric_fn=rank, n=1, keep_checkpoints_without_metrics=False)
+        best = policies.BestN(get_metric_fn=rank, n=1)
         options = ocp.CheckpointManagerOptions(
             best_fn=rank,
             preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
@@ -61,7 +61,7 @@ class Checkpoints:
         items = ocp.args.Composite(
             state=ocp.args.PyTreeSave(arrays), record=ocp.args.JsonSave(record)
         )
-        metrics = {"step": step} if best and best.step == step else None
+        metrics = {"rank": step if best and best.step == step else -1}
         if not self._manager.save(step, args=items, metrics=metrics):
             raise RuntimeError(f"The checkpoint of step {step} was not saved in {self._directory}.")
 
@@ -87,6 +87,7 @@ class Checkpoints:
                 )
             for damaged in steps[:position]:
                 self._manager.delete(damaged)
+            log.info("Resuming from step %d.", step)
             leaves = {path: arrays[_name(path)] for path in variables.flatten(shapes)}
             return variables.replace(shapes, leaves), record["best"] and Best(**record["best"])
         raise UserError(

@@ -92,6 +92,27 @@ def parallel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]
     return jax.pmap(function, DEVICE_AXIS, **options)
 
 
+def compile_ahead(function: Any, *arguments: Any) -> None:
+    """Compiles a `parallel` function, so that a later call need not. Any thread may do this.
+
+    Its arrays may be given as `replica_shapes`. pmap takes those in a single process only, so
+    several hosts compile at the first call.
+    """
+    if jax.process_count() == 1:
+        function.lower(*arguments).compile()
+
+
+def replica_shapes(tree: Tree, *leading: int) -> Tree:
+    """Stands for arrays with the axes (device, *leading), and then those of the tree's own."""
+
+    def shape(x: Any) -> jax.ShapeDtypeStruct:
+        axes = (jax.local_device_count(), *leading, *x.shape)
+        dtype = jax.dtypes.canonicalize_dtype(x.dtype)
+        return jax.ShapeDtypeStruct(axes, dtype, sharding=_sharding(DEVICE_AXIS))
+
+    return jax.tree.map(shape, tree)
+
+
 def sum_over_devices(tree: Tree) -> Tree:
     """Inside a `parallel` function, the sum over all hosts' devices."""
     return jax.lax.psum(tree, DEVICE_AXIS)

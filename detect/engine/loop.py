@@ -6,6 +6,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,14 @@ from detect.engine.logs import Logs
 from detect.engine.plan import Plan
 from detect.engine.step import Measurements, State, first_state, train_step
 from detect.errors import UserError
-from detect.progress import log, track
+from detect.progress import track
 from detect.structures import Task, Tree
-from detect.threads import ahead
+from detect.threads import CORES, ahead
 
 STEPS_IN_FLIGHT = 3
 """The host runs this far ahead of the device: enough to keep it busy, and no more."""
 MOST_SKIPPED_IN_A_ROW = 10
+SIZES_LOOKED_AHEAD = 1000
 
 
 def fit(
@@ -43,22 +45,38 @@ def fit(
 
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(contextlib.closing(Checkpoints(workdir / "checkpoints")))
-        state, best = _begin(task, plan, checkpoints)
-        start, state = int(state.step), devices.replicate(state)
-        logs = stack.enter_context(contextlib.closing(Logs(workdir, start, plan.steps)))
-        placed = devices.shard(positions)
+        placed, shapes = devices.shard(positions), jax.eval_shape(lambda: _first_state(task, plan))
+        restored = checkpoints.restore(shapes) if checkpoints.exist() else None
+        start = int(restored[0].step) if restored else 0
         steps = range(start, plan.steps)
-        batches = ahead(
-            lambda i: devices.shard(task.batch(i, positions)), steps, workers=2, depth=4
-        )
-        stack.enter_context(contextlib.closing(batches))
+
+        def batch(index: int) -> Tree:
+            return devices.shard(task.batch(index, positions))
+
+        def compile_for(size: Any) -> None:
+            devices.compile_ahead(
+                advance, devices.replica_shapes(shapes), batch(start), placed, size
+            )
+
+        # Decoding, compiling and drawing the first weights all go on at once.
+        compiler = ThreadPoolExecutor(max(CORES // 4, 1))
+        stack.callback(compiler.shutdown, cancel_futures=True)
+        sizes = dict.fromkeys(map(task.size, [*steps[:SIZES_LOOKED_AHEAD], *steps[-1:]]))
+        compiling = {size: compiler.submit(compile_for, size) for size in sizes}
+        state, best = restored or (jax.device_get(_first_state(task, plan)), None)
+        state, restored = devices.replicate(state), None
+
+        logs = stack.enter_context(contextlib.closing(Logs(workdir, start, plan.steps)))
+        batches = stack.enter_context(contextlib.closing(ahead(batch, steps, workers=2, depth=4)))
         in_flight: deque[Any] = deque(maxlen=STEPS_IN_FLIGHT)
         meter = _Meter(plan.batch_size)
 
         for index in track(steps, "Training", plan.steps, done=start, lines=False):
             with meter.waiting():
                 examples = next(batches)
-            state, measurements = advance(state, examples, placed, task.size(index))
+            if (size := task.size(index)) in compiling:
+                compiling.pop(size).result()
+            state, measurements = advance(state, examples, placed, size)
             in_flight.append(measurements.scalars["loss"])
             in_flight[0].block_until_ready()
             meter.steps += 1
@@ -88,16 +106,10 @@ def fit(
     return best
 
 
-def _begin(task: Task, plan: Plan, checkpoints: Checkpoints) -> tuple[State, Best | None]:
-    """The state to go on from, on the host."""
+def _first_state(task: Task, plan: Plan) -> State:
     # Steps fold their numbers into the seed's key, so the start takes one that no step has.
     key = jax.random.fold_in(jax.random.key(plan.seed), 2**32 - 1)
-    start = functools.partial(first_state, plan)
-    if not checkpoints.exist():
-        return jax.device_get(jax.jit(start)(*task.init(key))), None
-    state, best = checkpoints.restore(jax.eval_shape(lambda: start(*task.init(key))))
-    log.info("Resuming from step %d.", state.step)
-    return state, best
+    return jax.jit(functools.partial(first_state, plan))(*task.init(key))
 
 
 def _due(step: int, every: int, plan: Plan) -> bool:

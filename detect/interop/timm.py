@@ -1,6 +1,7 @@
 """ImageNet backbones from timm's and torchvision's safetensors files."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,11 @@ from detect.errors import UserError
 
 Arrays = Mapping[str, np.ndarray]
 
-HUB_MODELS = {"detect.nets:VGG16": "timm/vgg16.tv_in1k"}
+HUB_MODELS = {
+    "detect.nets:ResNet18": "timm/resnet18.a1_in1k",
+    "detect.nets:ResNet50": "timm/resnet50.a1_in1k",
+    "detect.nets:VGG16": "timm/vgg16.tv_in1k",
+}
 """The Hugging Face repository that holds each backbone's usual weights."""
 
 VGG_CONVOLUTIONS = {
@@ -44,13 +49,11 @@ def read_backbone(path: Path) -> dict[str, np.ndarray]:
         state = safetensors.numpy.load_file(path)
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is not a whole safetensors file: {error}.") from error
-    converters: dict[str, Callable[[Arrays], dict[str, np.ndarray]]] = {
-        "features.28.weight": _vgg16
-    }
-    for telltale, convert in converters.items():
-        if telltale in state:
-            return convert(state)
-    raise UserError(f"{path} does not hold a timm or torchvision VGG-16.")
+    if "features.28.weight" in state:
+        return _vgg16(state)
+    if "layer4.0.conv1.weight" in state:
+        return _resnet(state)
+    raise UserError(f"{path} does not hold a timm or torchvision VGG-16 or ResNet.")
 
 
 def _convolution(name: str, kernel: np.ndarray, bias: np.ndarray | None) -> dict[str, np.ndarray]:
@@ -73,4 +76,25 @@ def _vgg16(state: Arrays) -> dict[str, np.ndarray]:
             fc6, fc6_bias = fc6.reshape(4096, 512, 7, 7)[::4, :, ::3, ::3], fc6_bias[::4]
             fc7, fc7_bias = fc7.reshape(4096, 4096, 1, 1)[::4, ::4], fc7_bias[::4]
         arrays |= _convolution("fc6", fc6, fc6_bias) | _convolution("fc7", fc7, fc7_bias)
+    return arrays
+
+
+def _resnet(state: Arrays) -> dict[str, np.ndarray]:
+    arrays: dict[str, np.ndarray] = {}
+    for key, kernel in state.items():
+        if kernel.ndim != 4:
+            continue
+        theirs = key.removesuffix(".weight")
+        norm = theirs.replace("conv", "bn").replace("downsample.0", "downsample.1")
+        ours = "stem"
+        if found := re.fullmatch(r"layer(\d)\.(\d+)\.(.+)", theirs):
+            part = found[3].replace("downsample.0", "shortcut")
+            ours = f"stage{found[1]}_{int(found[2]) + 1}/{part}"
+        arrays |= _convolution(ours, kernel, None)
+        arrays |= {
+            f"params/backbone/{ours}_norm/scale": state[f"{norm}.weight"],
+            f"params/backbone/{ours}_norm/bias": state[f"{norm}.bias"],
+            f"stats/backbone/{ours}_norm/mean": state[f"{norm}.running_mean"],
+            f"stats/backbone/{ours}_norm/variance": state[f"{norm}.running_var"],
+        }
     return arrays

@@ -1,7 +1,20 @@
 """Pure losses. Each takes one picture's outputs and `Targets`; `jax.vmap` adds the batch."""
 
+from detect.losses.classification import classification_loss
 from detect.losses.reduction import total
 from detect.losses.ssd import ssd_loss
+from detect.losses.yolo9000 import yolo9000_loss
+from detect.losses.yolov1 import yolov1_loss
+from detect.losses.yolov2 import yolov2_loss
 from detect.structures import Loss, Targets
 
-__all__ = ["Loss", "Targets", "ssd_loss", "total"]
+__all__ = [
+    "Loss",
+    "Targets",
+    "classification_loss",
+    "ssd_loss",
+    "total",
+    "yolo9000_loss",
+    "yolov1_loss",
+    "yolov2_loss",
+]

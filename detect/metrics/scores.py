@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from detect.errors import UserError, suggest
-from detect.metrics import coco, voc
+from detect.metrics import classification, coco, voc
 from detect.metrics.truth import Truth
 from detect.results import Results
 
@@ -13,6 +13,15 @@ METRICS = {
     "voc07": "VOC2007: 11-point AP at IoU 0.5",
     "voc": "VOC2010 and later: all-point AP at IoU 0.5",
     "coco": "COCO: 101-point AP over IoU 0.5 to 0.95, up to 100 detections a picture and class",
+    "top1": "top-1 and top-5 accuracy",
+}
+HEADLINES = {
+    "map": "mAP",
+    "map_with_boxes": "mAP, trained with boxes",
+    "map_without_boxes": "mAP, trained without",
+    "recall": "recall",
+    "top1": "top-1",
+    "top5": "top-5",
 }
 
 
@@ -21,10 +30,20 @@ def score(metric: str, truth: Truth, results: Results) -> dict[str, Any]:
 
     A class with no true box has an AP of None and stays out of the means. `recall` is the mean
     over classes with every detection counted; for COCO it is AR100, and `stats` holds the twelve.
+    The metric "top1" is for classifiers, and gives `top1` and `top5` in place of these.
     """
     if metric not in METRICS:
         raise UserError(f"There is no metric {metric!r}. {suggest(metric, METRICS)}")
     results = _checked(results, truth)
+    labelled = truth.image_labels >= 0
+    if not labelled.all() if metric == "top1" else labelled.any():
+        wanted = "a label for each picture" if metric == "top1" else "boxes, not labels of pictures"
+        raise UserError(f"The metric {metric} needs data with {wanted}.")
+    if metric == "top1":
+        accuracies = {
+            f"top{k}": classification.top_k(truth.image_labels, results, k) for k in (1, 5)
+        }
+        return {"metric": metric, "protocol": METRICS[metric], **accuracies}
     extras = {}
     if metric == "coco":
         precisions, recalls, extras["stats"] = coco.evaluate(truth, results)
@@ -49,9 +68,9 @@ def describe(scores: dict[str, Any]) -> str:
     """The result of `score` as a table for people."""
     stats = zip(coco.STATS, scores.get("stats", ()), strict=False)
     sections = [
-        scores["per_class"],
+        scores.get("per_class", {}),
         {name: None if value < 0 else value for name, value in stats},
-        {"mAP": scores["map"], "recall": scores["recall"]},
+        {name: scores[key] for key, name in HEADLINES.items() if key in scores},
     ]
     width = max(len(name) for section in sections for name in section)
 

@@ -27,15 +27,17 @@ class Stored(NamedTuple):
     spec: Spec
     params: Tree
     stats: Tree
+    partial: bool = False  # Whether later layers are missing, as in a file of a backbone alone.
 
 
-def save(directory: Path, spec: Spec, params: Tree, stats: Tree) -> None:
+def save(directory: Path, spec: Spec, params: Tree, stats: Tree, partial: bool = False) -> None:
     """Writes a model directory. Saving over one with the same spec is atomic."""
     leaves = variables.flatten({"params": params, "stats": stats})
     # safetensors writes an array's memory as it lies, which scrambles a transposed view.
     arrays = {path: np.asarray(leaf, order="C") for path, leaf in leaves.items()}
     write_whole(directory / WEIGHTS_FILE, safetensors.numpy.save(arrays))
-    write_json(directory / SPEC_FILE, {"format_version": FORMAT_VERSION, "spec": spec})
+    record = {"format_version": FORMAT_VERSION, "partial": partial, "spec": spec}
+    write_json(directory / SPEC_FILE, record)
 
 
 def load(path: Path, trust: Collection[str] = ()) -> Stored:
@@ -55,7 +57,8 @@ def load(path: Path, trust: Collection[str] = ()) -> Stored:
             )
             + "Give a run directory that has saved a checkpoint, or a model directory."
         )
-    spec = read_versioned(directory / SPEC_FILE, FORMAT_VERSION)["spec"]
+    record = read_versioned(directory / SPEC_FILE, FORMAT_VERSION)
+    spec, trust = record["spec"], [trust] if isinstance(trust, str) else trust
     for name in components.named_in(spec):
         module, _, function = name.partition(":")
         built_in = module in PURE_MODULES and not function.startswith("_")
@@ -71,4 +74,15 @@ def load(path: Path, trust: Collection[str] = ()) -> Stored:
         raise UserError(
             f"{directory / WEIGHTS_FILE} is missing or damaged ({error}). Copy the model again."
         ) from error
-    return Stored(spec, tree.get("params", {}), tree.get("stats", {}))
+    return Stored(spec, tree.get("params", {}), tree.get("stats", {}), record["partial"])
+
+
+def load_whole(path: Path, trust: Collection[str] = ()) -> Stored:
+    """`load`, for a model that must be able to run."""
+    stored = load(path, trust)
+    if stored.partial:
+        raise UserError(
+            f"{path} holds only the first layers of its network, so it cannot predict. Train from "
+            f"it: detect train --init={path} ..."
+        )
+    return stored

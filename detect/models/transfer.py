@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -60,9 +61,9 @@ def initialiser(
         return {path: leaves[path] for path in wanted if path not in taken or path in columns}
 
     def init(key: Array) -> tuple[Tree, Tree]:
-        leaves = taken | jax.device_get(draw_the_rest(key))
+        leaves = taken | draw_the_rest(key)
         for path, source in columns.items():
-            leaves[path] = np.where(source >= 0, taken[path][..., source], leaves[path])
+            leaves[path] = jnp.where(source >= 0, taken[path][..., source], leaves[path])
         tree = variables.replace(shapes, leaves)
         return tree["params"], tree["stats"]
 

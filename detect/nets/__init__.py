@@ -1,9 +1,33 @@
 """The Flax modules. A config or a stored model names a backbone as `detect.nets:NAME`."""
 
 from detect.nets.darknet import Darknet, DarknetHead
-from detect.nets.darknets import small_darknet
+from detect.nets.darknets import (
+    darknet19,
+    extraction,
+    pyramid_head,
+    small_darknet,
+    tiny_darknet,
+    yolov1_head,
+    yolov2_head,
+)
 from detect.nets.network import Network
+from detect.nets.resnet import ResNet18, ResNet50
 from detect.nets.ssd import SSDHead
 from detect.nets.vgg import VGG16
 
-__all__ = ["VGG16", "Darknet", "DarknetHead", "Network", "SSDHead", "small_darknet"]
+__all__ = [
+    "VGG16",
+    "Darknet",
+    "DarknetHead",
+    "Network",
+    "ResNet18",
+    "ResNet50",
+    "SSDHead",
+    "darknet19",
+    "extraction",
+    "pyramid_head",
+    "small_darknet",
+    "tiny_darknet",
+    "yolov1_head",
+    "yolov2_head",
+]

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from detect.errors import UserError
 from detect.nets import tables
 from detect.nets.layers import (
     Affine,
@@ -23,7 +24,7 @@ from detect.nets.layers import (
 )
 from detect.nets.pooling import max_pool
 from detect.nets.tables import Layer, Table
-from detect.ops.reorg import reorg, space_to_depth
+from detect.ops.folding import reorg, space_to_depth
 
 # All of these rise monotonically, which lets a max pool go before them.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -37,6 +38,7 @@ REORGS = {"darknet": reorg, "space_to_depth": space_to_depth}
 
 class _Interpreter(nn.Module):
     layers: Table
+    init_std: float = 0.0
 
     def run(self, x: Array, maps: Maps, keys: Array | None, *, head: bool) -> list[Array]:
         """Every layer's output. The compiler drops those that nothing reads."""
@@ -98,7 +100,8 @@ class _Interpreter(nn.Module):
         return activate(normalise(x)), lambda pool: activate(normalise.pooled(x, pool))
 
     def initialisers(self, name: str) -> dict:
-        return {"kernel_init": scaled_normal(2.0)}
+        fixed = nn.initializers.truncated_normal(self.init_std)
+        return {"kernel_init": fixed if self.init_std else scaled_normal(2.0)}
 
 
 class Darknet(_Interpreter):
@@ -106,6 +109,7 @@ class Darknet(_Interpreter):
 
     Attributes:
         layers: The table.
+        init_std: Kernels start from a truncated normal of this spread. 0 suits it to each layer.
         mean: Subtracted from RGB in 0 to 255.
         std: Divides the difference.
     """
@@ -124,6 +128,7 @@ class DarknetHead(_Interpreter):
 
     Attributes:
         layers: The table, its output layer included.
+        init_std: As for `Darknet`.
         stride: The stride of the map that it starts from. A backbone that stops short is pooled.
         output_bias: Where the output layer's bias starts, repeated to its length.
     """
@@ -131,15 +136,24 @@ class DarknetHead(_Interpreter):
     stride: int = 32
     output_bias: Sequence[float] = (0.0,)
 
+    @property
+    def coarsest_map(self) -> int:
+        """The largest stride at which it reads the backbone."""
+        return max([self.stride, *(s for layer in self.layers for s in layer.get("sources", ()))])
+
     @nn.compact
     def __call__(self, maps: Maps, keys: Array | None = None) -> Map:
         maps = dict(maps)
-        while (coarsest := max(maps)) < self.stride:
+        if self.stride < min(maps):
+            raise UserError(
+                f"The backbone has no map at stride {self.stride}, only {sorted(maps)}."
+            )
+        while (coarsest := max(maps)) < self.coarsest_map:
             maps[2 * coarsest] = max_pool(maps[coarsest])
-        return self.run(maps[self.stride], maps, keys, head=True)[-1].astype(jnp.float32)
+        return self.run(maps[self.stride], maps, keys, head=True)[-1]
 
     def initialisers(self, name: str) -> dict:
-        if name != "output":
+        if name != "output" or self.init_std:
             return super().initialisers(name)
         # Outputs start near their bias, so that the first steps do not wreck a pretrained backbone.
         return {

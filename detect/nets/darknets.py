@@ -1,9 +1,56 @@
-"""The backbones that are tables of darknet's layers."""
+"""The backbones and heads that are tables of darknet's layers."""
 
+import functools
 from collections.abc import Sequence
 
-from detect.nets.darknet import Darknet
-from detect.nets.tables import conv
+from detect.errors import UserError, suggest
+from detect.nets.darknet import REORGS, Darknet
+from detect.nets.tables import Layer, conv, dense, dropout, local, maxpool, reorg, route, upsample
+
+POOL = None
+"""In the lists below, 2 x 2 max pooling. Every other entry is a convolution's (filters, size)."""
+
+DARKNET19 = [
+    *[(32, 3), POOL, (64, 3), POOL],
+    *[(128, 3), (64, 1), (128, 3), POOL],
+    *[(256, 3), (128, 1), (256, 3), POOL],
+    *[(512, 3), (256, 1), (512, 3), (256, 1), (512, 3), POOL],
+    *[(1024, 3), (512, 1), (1024, 3), (512, 1), (1024, 3)],
+]
+EXTRACTION = [
+    *[(64, 7, 2), POOL, (192, 3), POOL],
+    *[(128, 1), (256, 3), (256, 1), (512, 3), POOL],
+    *[(256, 1), (512, 3)] * 4,
+    *[(512, 1), (1024, 3), POOL],
+    *[(512, 1), (1024, 3)] * 2,
+]
+TINY = [(16, 3), POOL, (32, 3), POOL, (64, 3), POOL, (128, 3), POOL, (256, 3), POOL, (512, 3)]
+PASSTHROUGHS = ("paper", "darknet", "none")
+
+
+def _table(rows: Sequence[Sequence[int] | None], batch_norm: bool) -> list[Layer]:
+    return [conv(*row, batch_norm=batch_norm) if row else maxpool() for row in rows]
+
+
+def darknet19(batch_norm: bool = True) -> Darknet:
+    """Darknet-19 without its classifier (Redmon and Farhadi, 2017, table 6)."""
+    return Darknet(_table(DARKNET19, batch_norm))
+
+
+def extraction(
+    batch_norm: bool = True, signed_input: bool = False, init_std: float = 0.0
+) -> Darknet:
+    """YOLOv1's first 20 convolutions, which darknet calls Extraction.
+
+    With `signed_input` it reads pixels from -1 to 1, rather than from 0 to 1.
+    """
+    mean, std = (127.5, 127.5) if signed_input else (0.0, 255.0)
+    return Darknet(_table(EXTRACTION, batch_norm), init_std, (mean,) * 3, (std,) * 3)
+
+
+def tiny_darknet(last_stride: int = 1) -> Darknet:
+    """The tiny models' seven convolutions. The last pool has stride 1 in YOLOv2 and 2 in YOLOv1."""
+    return Darknet([*_table(TINY, True), maxpool(2, last_stride), conv(1024, 3)])
 
 
 def small_darknet(filters: Sequence[int] = (16, 32, 64, 128), repeats: int = 1) -> Darknet:
@@ -16,3 +63,67 @@ def small_darknet(filters: Sequence[int] = (16, 32, 64, 128), repeats: int = 1) 
     for stage, width in enumerate(filters[1:], 2):
         layers += [conv(width, 3, stride=2)] + [conv(width, 3)] * repeats * (stage >= 3)
     return Darknet(layers, mean=(127.5,) * 3, std=(64.0,) * 3)
+
+
+def yolov1_head(
+    convolutions: Sequence[Sequence[int]] = ((1024, 3), (1024, 3, 2), (1024, 3), (1024, 3)),
+    batch_norm: bool = False,
+    local_filters: int = 0,
+    dense_units: Sequence[int] = (4096,),
+    dropout_rate: float = 0.5,
+) -> list[Layer]:
+    """The layers between YOLOv1's backbone and its output. The defaults are the paper's.
+
+    Args:
+        convolutions: Each one's (filters, size), or (filters, size, stride).
+        batch_norm: Whether they have it.
+        local_filters: The width of darknet's locally connected layer; 0 for none.
+        dense_units: The width of each hidden dense layer.
+        dropout_rate: Before the output; 0 for none.
+    """
+    return [
+        *_table(convolutions, batch_norm),
+        *[local(local_filters, 3)] * bool(local_filters),
+        *map(dense, dense_units),
+        *[dropout(dropout_rate)] * bool(dropout_rate),
+    ]
+
+
+def yolov2_head(
+    filters: int = 1024,
+    depth: int = 2,
+    passthrough: str = "paper",
+    order: str = "space_to_depth",
+    fine_stride: int = 16,
+    batch_norm: bool = True,
+) -> list[Layer]:
+    """The layers between YOLOv2's backbone and its output. The defaults are the paper's.
+
+    Args:
+        filters: The width of the 3 x 3 convolutions.
+        depth: How many come before the passthrough joins. One more follows it.
+        passthrough: The finer map is folded whole ("paper"), cut to 64 channels first
+            ("darknet"), or left out ("none").
+        order: How it is folded: "space_to_depth", or by "darknet"'s reorg.
+        fine_stride: The stride of that map, which is half the head's own.
+        batch_norm: Whether the convolutions have it.
+    """
+    for value, choices in ((passthrough, PASSTHROUGHS), (order, REORGS)):
+        if value not in choices:
+            raise UserError(f"YOLOv2's head has no choice {value!r}. {suggest(value, choices)}")
+    block = functools.partial(conv, batch_norm=batch_norm)
+    layers = [block(filters, 3)] * depth
+    if passthrough != "none":
+        fine = [route(fine_stride), *[block(64, 1)] * (passthrough == "darknet"), reorg(2, order)]
+        layers += [*fine, route(-1, -1 - len(fine) if depth else 2 * fine_stride)]
+    return [*layers, block(filters, 3)]
+
+
+def pyramid_head(filters: int = 256, depth: int = 1) -> list[Layer]:
+    """A head for a grid at stride 16, which suits small and crowded objects.
+
+    The backbone's map at stride 32 is enlarged and joined to that at 16. `depth` 3 x 3 convolutions
+    of `filters` follow.
+    """
+    joined = [route(32), conv(filters, 1), upsample(), route(-1, 16), conv(filters, 1)]
+    return joined + [conv(filters, 3)] * depth

@@ -4,6 +4,7 @@ A recipe takes (key, example, size, dtype) and returns RGB from 0 to 255 at that
 targets that remain. `dtype` is the precision of the resampling and of the result.
 """
 
+import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from detect.errors import UserError, suggest
 from detect.ops import windows
 from detect.ops.colour import adjust_hsv
-from detect.ops.resample import FILTERS, Filter, reframe, warp
+from detect.ops.resample import FILTERS, Filter, reframe, rotate, warp
 from detect.structures import Example, Size, Targets
 
 Pixels = Float[Array, "height width 3"]
@@ -77,6 +78,91 @@ def ssd_augment(
     return pixels.astype(dtype), reframe(example.targets, window, needs_centre=True)
 
 
+def darknet_augment(
+    key: PRNGKeyArray,
+    example: Example,
+    size: Size,
+    dtype: DTypeLike = jnp.float32,
+    *,
+    letterbox: bool = False,
+    jitter: float = 0.2,
+    scales: Sequence[float] = (1.0, 1.0),
+    hue: float = 0.1,
+    saturation: float = 1.5,
+    exposure: float = 1.5,
+    flip: float = 0.5,
+    smallest_side: float = 0.001,
+) -> tuple[Pixels, Targets]:
+    """darknet's augmentation for detectors. The boxes are shuffled, so any may win a shared slot.
+
+    Args:
+        key: The source of randomness.
+        example: The picture and its targets.
+        size: The (height, width) of the result.
+        dtype: The precision of the resampling and of the result.
+        letterbox: Whether the picture is placed on grey, as in darknet since 2017. Otherwise its
+            edges move and it is stretched, as in the papers, with its border repeated outwards.
+        jitter: How far each edge moves, or each side is stretched, as a fraction.
+        scales: With `letterbox`, the range of the picture's size over the input's.
+        hue: The largest turn, as a fraction of the circle.
+        saturation: The largest factor, up or down.
+        exposure: The largest factor, up or down.
+        flip: The probability of mirroring.
+        smallest_side: Boxes with a side of no more than this fraction are dropped.
+    """
+    window_key, flip_key, colour_key, order_key = random.split(key, 4)
+    if letterbox:
+        window = windows.random_letterbox(window_key, _aspect(example, size), jitter, scales)
+    else:
+        window = windows.random_jitter(window_key, jitter)
+    window = windows.random_flip(flip_key, window, flip)
+    pixels, inside = warp(example.canvas, example.extent, window, size, dtype=dtype)
+    if letterbox:
+        pixels = jnp.where(inside, pixels, 127.5)
+    pixels = _darknet_colour(colour_key, pixels, hue, saturation, exposure)
+
+    boxes, labels, mask, image_label = reframe(example.targets, window, smallest_side=smallest_side)
+    order = random.uniform(order_key, mask.shape).argsort()
+    return pixels.astype(dtype), Targets(boxes[order], labels[order], mask[order], image_label)
+
+
+def classifier_augment(
+    key: PRNGKeyArray,
+    example: Example,
+    size: Size,
+    dtype: DTypeLike = jnp.float32,
+    *,
+    scales: Sequence[float] = (128 / 224, 2.0),
+    aspect: float = 4 / 3,
+    degrees: float = 7.0,
+    hue: float = 0.1,
+    saturation: float = 4 / 3,
+    exposure: float = 4 / 3,
+    flip: float = 0.5,
+) -> tuple[Pixels, Targets]:
+    """darknet's augmentation for classifiers: a crop at a random scale, a turn and colour.
+
+    `scales` is the range of the picture's short side over the input's, `aspect` the largest
+    stretch and `degrees` the largest turn. The rest is as for `darknet_augment`. No box remains.
+    """
+    aspect_key, window_key, flip_key, turn_key, colour_key = random.split(key, 5)
+    stretched = _aspect(example, size) * _random_factor(aspect_key, aspect)
+    window = windows.random_flip(flip_key, windows.random_zoom(window_key, stretched, scales), flip)
+    # A margin gives the corners something to show after the turn.
+    margin = math.ceil(max(size) * math.sin(math.radians(min(degrees, 45))) / 2)
+    growth = (window[2:] - window[:2]) * margin / jnp.array(size[::-1])
+    wider, larger = (
+        window + jnp.hstack([-growth, growth]),
+        (size[0] + 2 * margin, size[1] + 2 * margin),
+    )
+    pixels, inside = warp(example.canvas, example.extent, wider, larger, dtype=dtype)
+    pixels = jnp.where(inside, pixels, 0)
+    if degrees:
+        pixels = rotate(pixels, random.uniform(turn_key, minval=-degrees, maxval=degrees), size)
+    pixels = _darknet_colour(colour_key, pixels, hue, saturation, exposure)
+    return pixels.astype(dtype), example.targets._replace(mask=jnp.zeros_like(example.targets.mask))
+
+
 def flip_augment(
     key: PRNGKeyArray,
     example: Example,
@@ -97,3 +183,26 @@ def _random_filter(key: PRNGKeyArray, names: Sequence[str]) -> Filter:
             raise UserError(f"There is no filter called {name!r}. {suggest(name, FILTERS)}")
     choice = random.randint(key, (), 0, len(names))
     return lambda *args: lax.select_n(choice, *(FILTERS[name](*args) for name in names))
+
+
+def _aspect(example: Example, size: Size) -> Array:
+    return example.extent[1] / example.extent[0] * size[0] / size[1]
+
+
+def _random_factor(key: PRNGKeyArray, largest: float) -> Array:
+    """A number between 1 and `largest`, or with equal odds its reciprocal."""
+    amount, coin = random.uniform(key, (2,))
+    factor = 1 + amount * (largest - 1)
+    return jnp.where(coin < 0.5, factor, 1 / factor)
+
+
+def _darknet_colour(
+    key: PRNGKeyArray, pixels: Pixels, hue: float, saturation: float, exposure: float
+) -> Pixels:
+    hue_key, saturation_key, exposure_key = random.split(key, 3)
+    return adjust_hsv(
+        pixels,
+        hue=random.uniform(hue_key, minval=-hue, maxval=hue),
+        saturation=_random_factor(saturation_key, saturation),
+        value=_random_factor(exposure_key, exposure),
+    )

@@ -1,7 +1,7 @@
 """Box forms and overlap. Every function takes any leading axes."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 
 def to_centres(corners: Float[Array, "... 4"]) -> Float[Array, "... 4"]:
@@ -38,3 +38,8 @@ def paired_iou(a: Float[Array, "... 4"], b: Float[Array, "... 4"]) -> Float[Arra
 def iou(a: Float[Array, "... n 4"], b: Float[Array, "... m 4"]) -> Float[Array, "... n m"]:
     """Intersection over union of every box of `a` with every box of `b`."""
     return paired_iou(jnp.asarray(a)[..., :, None, :], jnp.asarray(b)[..., None, :, :])
+
+
+def shape_iou(a: Float[ArrayLike, "n 2"], b: Float[ArrayLike, "m 2"]) -> Float[Array, "n m"]:
+    """The IoU of every (width, height) of `a` with every one of `b`, as if they shared a centre."""
+    return iou(*(jnp.pad(jnp.asarray(sizes), [(0, 0), (2, 0)]) for sizes in (a, b)))

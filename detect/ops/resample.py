@@ -6,7 +6,9 @@ x1 > x2 mirrors it.
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
+from jax.scipy.ndimage import map_coordinates
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
@@ -62,6 +64,17 @@ def warp(
     strips = jnp.einsum("yh,hwc->ywc", down, canvas.astype(dtype))
     pixels = jnp.einsum("xw,ywc->yxc", across, strips, preferred_element_type=jnp.float32)
     return pixels.clip(0, 255), (rows_inside[:, None] & columns_inside)[..., None]
+
+
+def rotate(
+    pixels: Float[Array, "rows columns 3"], degrees: Array, size: Size
+) -> Float[Array, "height width 3"]:
+    """The middle `size` of a picture that is turned anticlockwise about its centre."""
+    y, x = jnp.meshgrid(*(jnp.arange(side) - (side - 1) / 2 for side in size), indexing="ij")
+    cos, sin = jnp.cos(jnp.radians(degrees)), jnp.sin(jnp.radians(degrees))
+    rows, columns = pixels.shape[:2]
+    source = [cos * y + sin * x + (rows - 1) / 2, cos * x - sin * y + (columns - 1) / 2]
+    return jax.vmap(lambda plane: map_coordinates(plane, source, 1, "nearest"), -1, -1)(pixels)
 
 
 def reframe(

@@ -23,7 +23,7 @@ class _Search(NamedTuple):
 def nms(
     boxes: Float[Array, "boxes 4"],
     scores: Float[Array, "boxes classes"] | Float[Array, " boxes"],
-    labels: Int[Array, " boxes"] | None = None,
+    labels: Int[Array, " classes"] | Int[Array, " boxes"] | None = None,
     *,
     iou_threshold: float = 0.45,
     score_threshold: float | Float[Array, ""] = 0.0,
@@ -40,7 +40,8 @@ def nms(
         boxes: Corners, in any unit.
         scores: One for each box and class, so that a box can be kept under several classes; or one
             for each box.
-        labels: With one score for each box, its class. None puts all in class 0.
+        labels: The class of each column of scores or, with one score for each box, of each box.
+            None numbers the columns from 0.
         iou_threshold: A candidate is dropped if its IoU with a kept one is above this.
         score_threshold: Only scores above this are candidates.
         max_detections: The length of the result. None leaves room for every score, which is slow
@@ -49,14 +50,17 @@ def nms(
         across_classes: Whether a kept box also suppresses boxes of other classes.
     """
     boxes, scores = jnp.asarray(boxes), jnp.asarray(scores)
-    scores = scores if scores.ndim == 2 else scores[:, None]
+    by_column = scores.ndim == 2
+    scores = scores if by_column else scores[:, None]
     columns, limit = scores.shape[1], max_detections or scores.size
     if scores.size == 0:
         return Detections(jnp.zeros((limit, 4)), jnp.zeros(limit), jnp.full(limit, -1))
     fixed_boxes = lax.stop_gradient(boxes)
 
     def label_of(index: Array) -> Array:
-        return index % columns if labels is None else jnp.asarray(labels)[index // columns]
+        if labels is None:
+            return index % columns
+        return jnp.asarray(labels)[index % columns if by_column else index]
 
     def clashes(first: Array, second: Array) -> Bool[Array, "first second"]:
         close = iou(fixed_boxes[first // columns], fixed_boxes[second // columns]) > iou_threshold

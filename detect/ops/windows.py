@@ -55,3 +55,34 @@ def random_iou_crop(
     offers = jnp.vstack([frame, crops[jnp.arange(samplers), fits.argmax(axis=1)]])
     on_offer = jnp.append(True, fits.any(axis=1))
     return offers[(random.uniform(choice_key, on_offer.shape) * on_offer).argmax()]
+
+
+def random_jitter(key: PRNGKeyArray, jitter: float) -> Window:
+    """The picture with each edge moved by up to `jitter` of its size, in or out."""
+    return jnp.array([0, 0, 1, 1]) + random.uniform(key, (4,), minval=-jitter, maxval=jitter)
+
+
+def random_letterbox(
+    key: PRNGKeyArray, aspect: Array, jitter: float, scales: Sequence[float]
+) -> Window:
+    """The picture, a little stretched, fitted into the input, scaled, and placed anywhere.
+
+    `aspect` is the picture's width over height, divided by the input's.
+    """
+    stretch_key, scale_key, place_key = random.split(key, 3)
+    wider, taller = 1 + random.uniform(stretch_key, (2,), minval=-jitter, maxval=jitter)
+    aspect *= wider / taller
+    scale = random.uniform(scale_key, minval=scales[0], maxval=scales[1])
+    size = jnp.maximum(jnp.stack([1 / aspect, aspect]), 1) / scale
+    return place(size, random.uniform(place_key, (2,)))
+
+
+def random_zoom(key: PRNGKeyArray, aspect: Array, scales: Sequence[float]) -> Window:
+    """A crop anywhere in the picture, once its short side is the input's times a random scale.
+
+    `aspect` is as for `random_letterbox`. A picture that comes out too small is centred.
+    """
+    scale_key, place_key = random.split(key)
+    scale = random.uniform(scale_key, minval=scales[0], maxval=scales[1])
+    size = jnp.minimum(jnp.stack([1 / aspect, aspect]), 1) / scale
+    return place(size, jnp.where(size > 1, 0.5, random.uniform(place_key, (2,))))

@@ -49,3 +49,28 @@ def anchor_levels(
     total = sum(level.shape[0] * level.shape[1] for level in levels)
     figure.suptitle(f"{total:,} anchors on an input {width} wide and {height} high")
     return figure
+
+
+def clusters(
+    sizes: np.ndarray, anchors: np.ndarray, nearest: np.ndarray, quality: dict[int, float]
+) -> Figure:
+    """Box sizes coloured by their `nearest` anchor, the anchors' shapes, and mean IoU against k."""
+    figure = Figure(figsize=(13, 4.4), layout="constrained")
+    points, shapes, curve = figure.subplots(1, 3)
+    shown = slice(None, None, math.ceil(len(sizes) / 8000))
+    colours = [f"C{index}" for index in nearest[shown]]
+    points.scatter(sizes[shown, 0], sizes[shown, 1], s=5, c=colours, alpha=0.5, linewidths=0)
+    points.scatter(anchors[:, 0], anchors[:, 1], s=70, c="black", marker="x")
+    points.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", title=f"{len(sizes):,} boxes")
+    points.set(xlabel="Width, as a fraction of the picture", ylabel="Height")
+
+    for index, (width, height) in enumerate(anchors):
+        corner = (0.5 - width / 2, 0.5 - height / 2)
+        shapes.add_patch(Rectangle(corner, width, height, fill=False, color=f"C{index}", lw=2))
+    shapes.set(aspect="equal", xticks=[], yticks=[], title=f"{len(anchors)} anchors in a picture")
+
+    curve.plot(list(quality), list(quality.values()), "o-", color="0.35")
+    curve.plot(len(anchors), quality[len(anchors)], "o", color="C3", markersize=10)
+    curve.set(xlabel="k", ylabel="Mean IoU", xticks=list(quality), title="Mean IoU against k")
+    curve.grid(alpha=0.3)
+    return figure

@@ -21,19 +21,15 @@ def gradient_and_losses(task, plan, workdir):
     published = []
     plan = dataclasses.replace(plan, optimizer=optax.sgd, steps=10, checkpoint_every=1)
     plan = dataclasses.replace(plan, schedule=lambda step: 0.01 + 0.99 * (step == 0))
-    start = []
-
-    def init(key):
-        start.append(jax.device_get(task.init(key)))
-        return start[0]
+    start = jax.device_get(task.init(jax.random.key(0)))
 
     fit(
-        task._replace(evaluate=None, init=init),
+        task._replace(evaluate=None, init=lambda key: start),
         plan,
         workdir,
         lambda params, _: published.append(params),
     )
-    gradient = jax.tree.leaves(jax.tree.map(np.subtract, start[0][0], published[0]))
+    gradient = jax.tree.leaves(jax.tree.map(np.subtract, start[0], published[0]))
     losses = [entry["loss"] for entry in read_metrics(workdir)]
     return {
         "gradient": np.concatenate([leaf.ravel() for leaf in gradient]).tolist(),

@@ -46,19 +46,29 @@ def slope_task(slopes):
     )
 
 
-def test_the_toy_learns_logs_and_compiles_once_for_each_size(tmp_path):
-    compiled = []
+def test_each_size_compiles_once(tmp_path):
+    traced, compiled = [], []
 
-    def listen(event, seconds, fun_name="", **_):
-        compiled.extend(
-            [fun_name] * (event.endswith("backend_compile_duration") and "advance" in fun_name)
-        )
+    def listen(event, seconds, **_):
+        compiled.extend([event] * event.endswith("backend_compile_duration"))
 
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    best = fit(toy.TASK, toy.plan(steps=30, eval_every=15), tmp_path)
+    def loss(*arguments):
+        traced.append(arguments[-1])
+        return toy.loss(*arguments)
+
+    def publish(*weights):  # After step 2, when both sizes have run.
+        if not listening:
+            listening.append(jax.monitoring.register_event_duration_secs_listener(listen))
+
+    listening = []
+    fit(UNSCORED._replace(loss=loss), toy.plan(checkpoint_every=2), tmp_path, publish)
     jax.monitoring.unregister_event_duration_listener(listen)
+    assert sorted(traced) == [6, 8] and not compiled
 
-    assert best.scores["score"] > 0.95 and len(compiled) == 2
+
+def test_the_toy_learns_and_logs(tmp_path):
+    best = fit(toy.TASK, toy.plan(steps=30, eval_every=15), tmp_path)
+    assert best.scores["score"] > 0.95
     entries = read_metrics(tmp_path)
     assert [entry["step"] for entry in entries] == list(range(1, 31))
     assert [entry["step"] for entry in entries if "score" in entry] == [15, 30]

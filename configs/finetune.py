@@ -1,0 +1,22 @@
+"""A detector for your own photographs, on any machine. Its size and length follow the data.
+
+detect train --config=finetune --data=FOLDER --workdir=runs/mine
+"""
+
+from ml_collections import ConfigDict
+
+from detect.configs import component, yolov2_quick
+
+
+def get_config() -> ConfigDict:
+    config = yolov2_quick.get_config()
+    config.follow_init = True
+    config.augment = component("detect.ops:darknet_augment", hue=0.03, saturation=1.3, exposure=1.3)
+    config.model.head, config.model.stride = component("detect.nets:pyramid_head"), 16
+    config.model.anchors = 3
+    config.model.nms.max_detections = 300
+    config.train.average_decay = 0.99
+    config.model.image_size = config.train.batch_size = config.train.steps = None
+    config.train.eval_every = config.train.checkpoint_every = config.train.log_every = None
+    config.train.freeze = None
+    return config

@@ -1,0 +1,13 @@
+"""A small YOLO9000 that finds three drawn shapes with boxes, and three from labels alone."""
+
+from ml_collections import ConfigDict
+
+from detect.configs import yolo9000_quick, yolov2_demo
+
+
+def get_config() -> ConfigDict:
+    config = yolo9000_quick.on_a_tree(yolov2_demo.get_config())
+    config.data.sources, config.data.label_sources = ("drawn:some-shapes",), ("drawn:labels",)
+    config.data.tree = "drawn:tree"
+    config.train.steps, config.train.batch_size, config.train.eval_every = 1500, 24, 500
+    return config

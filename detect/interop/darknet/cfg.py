@@ -1,0 +1,208 @@
+"""darknet's .cfg text, to and from a table of layers."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from detect.data.files import read_text
+from detect.errors import UserError
+from detect.nets import tables
+from detect.nets.darknet import ACTIVATIONS
+from detect.nets.tables import Layer
+
+ALIASES = {"network": "net", "conv": "convolutional", "conn": "connected", "max": "maxpool"}
+ALIASES |= {"avg": "avgpool", "soft": "softmax"}
+ENDINGS = ("region", "detection", "softmax")
+# Keys that change what a section computes, with the only values that detect implements.
+REQUIRED = {
+    "net": {"channels": 3},
+    "convolutional": {"binary": 0, "xnor": 0, "dilation": 1, "antialiasing": 0},
+    "maxpool": {"maxpool_depth": 0, "antialiasing": 0},
+    "route": {"groups": 1},
+    "reorg": {"reverse": 0, "flatten": 0, "extra": 0},
+    "upsample": {"scale": 1},
+    "region": {"coords": 4, "background": 0},
+    "detection": {"coords": 4, "softmax": 0},
+    "softmax": {"groups": 1, "temperature": 1},
+}
+
+
+class Section(NamedTuple):
+    """One `[name]` and its keys."""
+
+    name: str
+    options: dict[str, str]
+    place: str  # The file and line, for messages.
+
+    def refuse(self, why: str) -> UserError:
+        """The error that names this section."""
+        return UserError(f"{self.place}, [{self.name}]: {why}")
+
+    def numbers(self, key: str, default: str = "") -> list[float]:
+        """The value of a key, as a list of numbers."""
+        text = self.options.get(key, default)
+        try:
+            return [float(part) for part in text.split(",") if part]
+        except ValueError:
+            raise self.refuse(f"{key}={text} is not made of numbers.") from None
+
+    def integer(self, key: str, default: int, at_least: int = 0) -> int:
+        """The value of a key, as a whole number."""
+        values = self.numbers(key, str(default))
+        if len(values) != 1 or not values[0].is_integer() or values[0] < at_least:
+            raise self.refuse(f"{key} must be one whole number, at least {at_least}.")
+        return int(values[0])
+
+
+class Cfg(NamedTuple):
+    """A network as darknet describes it."""
+
+    net: Section
+    layers: list[Layer]  # Every route counts back. A convolution has the extra key "flipped".
+    ending: Section  # [region], [detection] or [softmax].
+    signed_input: bool  # Whether a [crop] layer maps the pixels to [-1, 1].
+
+
+def read_cfg(path: Path) -> Cfg:
+    """Reads a .cfg file. A layer or a setting that detect lacks is refused by name."""
+    sections = [section for section in _sections(path) if section.name != "cost"]
+    if not sections or sections[0].name != "net":
+        raise UserError(f"{path} is not a darknet cfg: it does not begin with [net].")
+    for section in sections:
+        for key, value in REQUIRED.get(section.name, {}).items():
+            if section.numbers(key, str(value)) != [value]:
+                raise section.refuse(
+                    f"{key}={section.options[key]} is not supported, only {value}."
+                )
+    net, *rest = sections
+    ending = rest.pop() if rest and rest[-1].name in ENDINGS else None
+    crop = rest[0] if rest and rest[0].name == "crop" else None
+    if crop and any(
+        crop.options.get(f"crop_{s}") != net.options.get(s) for s in ("width", "height")
+    ):
+        raise crop.refuse("only a crop to the input's own size is supported.")
+    layers = [_layer(section, index) for index, section in enumerate(rest) if section is not crop]
+    if ending is None:
+        raise UserError(f"{path} must end in [region], [detection] or [softmax].")
+    return Cfg(net, layers, ending, bool(crop and not crop.integer("noadjust", 0)))
+
+
+def _sections(path: Path) -> list[Section]:
+    sections: list[Section] = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        # darknet reads a number up to its first other character, so a comment can follow it.
+        line = "".join(line.partition("#")[0].split())
+        if not line or line.startswith(";"):
+            continue
+        key, equals, value = line.partition("=")
+        if line.startswith("["):
+            name = line.strip("[]")
+            sections.append(Section(ALIASES.get(name, name), {}, f"{path}, line {number}"))
+        elif equals and sections:
+            sections[-1].options.setdefault(key, value)  # As in darknet, the first value wins.
+        else:
+            raise UserError(f"{path}, line {number}: {line[:40]!r} is not [section] or key=value.")
+    return sections
+
+
+def _layer(section: Section, index: int) -> Layer:
+    integer, options = section.integer, section.options
+    activation, batch_norm = (
+        options.get("activation", "logistic"),
+        bool(integer("batch_normalize", 0)),
+    )
+    if activation not in ACTIVATIONS:
+        raise section.refuse(
+            f"the activation {activation} is not supported, only {', '.join(ACTIVATIONS)}."
+        )
+    if options.keys() & {"stride_x", "stride_y"}:
+        raise section.refuse("stride_x and stride_y are not supported.")
+    stride = integer("stride", 2 if section.name == "upsample" else 1, 1)
+    size, filters = (
+        integer("size", stride if section.name == "maxpool" else 1, 1),
+        integer("filters", 1, 1),
+    )
+    match section.name:
+        case "convolutional":
+            layer = tables.conv(
+                filters,
+                size,
+                stride,
+                batch_norm=batch_norm,
+                activation=activation,
+                padding=size // 2 if integer("pad", 0) else integer("padding", 0),
+                groups=integer("groups", 1, 1),
+            )
+            return layer | {"flipped": bool(integer("flipped", 0))}
+        case "local":
+            if integer("pad", 0) not in (0, size // 2):
+                raise section.refuse("only pad=0 or size=3 with pad=1 is supported.")
+            return tables.local(
+                filters, size, stride, padding=integer("pad", 0), activation=activation
+            )
+        case "connected":
+            return tables.dense(
+                integer("output", 1, 1), batch_norm=batch_norm, activation=activation
+            )
+        case "maxpool":
+            return tables.maxpool(size, stride, integer("padding", size - 1))
+        case "route":
+            sources = [int(n) if n < 0 else int(n) - index for n in section.numbers("layers")]
+            if not sources or not all(-index <= source < 0 for source in sources):
+                raise section.refuse("layers must name earlier layers.")
+            return tables.route(*sources)
+        case "dropout":
+            return tables.dropout(section.numbers("probability", "0.5")[0])
+        case "reorg":
+            return tables.reorg(stride)
+        case "upsample":
+            return tables.upsample(stride)
+        case "avgpool":
+            return tables.avgpool()
+    raise section.refuse(
+        "this layer is not supported here. detect reads YOLOv1, YOLOv2, YOLO9000 and their "
+        "classifiers."
+    )
+
+
+def write_cfg(
+    net: Mapping[str, Any], layers: Sequence[Layer], ending: tuple[str, Mapping[str, Any]]
+) -> str:
+    """The text of a .cfg file. Routes must count back, and a reorg be darknet's."""
+    sections = [("net", net), *map(_section, layers), ending]
+    return "\n".join(
+        f"[{name}]\n" + "".join(f"{key}={_text(value)}\n" for key, value in options.items())
+        for name, options in sections
+    )
+
+
+def _section(layer: Layer) -> tuple[str, Mapping[str, Any]]:
+    def keys(*names: str) -> dict[str, Any]:
+        return {name: layer[name] for name in names}
+
+    match layer["type"]:
+        case "conv":
+            padding = {"pad": 1} if layer["padding"] == layer["size"] // 2 else keys("padding")
+            rest = keys("filters", "size", "stride", "groups", "activation")
+            return "convolutional", {"batch_normalize": layer["batch_norm"]} | rest | padding
+        case "local":
+            return "local", keys("filters", "size", "stride", "activation") | {
+                "pad": layer["padding"]
+            }
+        case "dense":
+            own = {"batch_normalize": layer["batch_norm"], "output": layer["filters"]}
+            return "connected", own | keys("activation")
+        case "maxpool":
+            unusual = layer["padding"] != layer["size"] - 1
+            return "maxpool", keys("size", "stride", *["padding"] * unusual)
+        case "route":
+            return "route", {"layers": layer["sources"]}
+        case "dropout":
+            return "dropout", {"probability": layer["rate"]}
+    return layer["type"], keys(*layer.keys() & {"stride"})
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(_text, value))
+    return str(int(value) if isinstance(value, bool) else value)

@@ -1,0 +1,59 @@
+"""A backbone under darknet's classifier: a 1 x 1 convolution, averaged over all positions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from detect import ops
+from detect.models.tabled import CONV_OUTPUT, Head, classify_in_tree, tabled_model
+from detect.nets import darknet19
+from detect.nets.tables import Layer, avgpool
+from detect.structures import Loss, Model, Size, Targets
+
+
+def classifier(
+    classes: Sequence[str],
+    image_size: Size,
+    *,
+    backbone: Callable[[], Any] = darknet19,
+    head: Head = (),
+    output: Layer = CONV_OUTPUT,
+    stride: int = 32,
+    tree: Mapping[str, Any] | None = None,
+    hierarchy_threshold: float = 0.5,
+    scored: Sequence[int] = (),
+) -> Model:
+    """Builds a classifier, which runs at any size. Its loss is called with (logits, targets).
+
+    Its one box is the whole input. The arguments are as for `yolo9000`, and with a tree the loss
+    gets `tree=` too.
+    """
+    nodes = ops.WordTree(tree["parents"]) if tree else None
+
+    def logits(outputs: Array) -> Array:
+        return outputs.ravel().astype(jnp.float32)
+
+    def decode(outputs: Array, size: Size) -> tuple[Array, Array, Array | None]:
+        whole, row = jnp.array([[0.0, 0.0, 1.0, 1.0]]), logits(outputs)[None]
+        if nodes:
+            return whole, *classify_in_tree(nodes, row, scored, hierarchy_threshold)
+        return whole, jax.nn.softmax(row), None
+
+    def loss(fn: Callable, outputs: Array, targets: Targets, size: Size, _: Array) -> Loss:
+        return fn(logits(outputs), targets, **({"tree": nodes} if nodes else {}))
+
+    return tabled_model(
+        backbone,
+        head,
+        output,
+        np.arange(len(classes)),
+        image_size,
+        after=[avgpool()],
+        head_options={"stride": stride},
+        decode=decode,
+        loss=loss,
+    )
