@@ -24,4 +24,5 @@ def get_config() -> ConfigDict:
         nms=nms(iou_threshold=0.5, score_threshold=0.001, max_detections=200),
     )
     config.loss = component("detect.losses:yolov1_loss")
+    config.train.steps = 6000
     return config

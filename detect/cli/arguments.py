@@ -78,6 +78,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--val-data", metavar="DATA", help="validate on this, not on a split of --data")
     images(add)
     add("--workdir", type=Path, required=True, metavar="DIR", help="where the run is kept")
+    add(
+        "--distributed",
+        action="store_true",
+        help="join the other hosts of a TPU pod or a Slurm job",
+    )
     add("--init", metavar="MODEL", help=f"start from {MODEL}, or darknet's weights")
     add(
         "--label-data",
@@ -116,9 +121,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     model_options(add)
 
-    add = command("predict", "Find objects in pictures.")
+    add = command("predict", "Find objects in pictures and videos.")
     add("model", metavar="MODEL", help=MODEL)
-    add("inputs", nargs="+", type=Path, metavar="IMAGE|FOLDER")
+    add("inputs", nargs="+", type=Path, metavar="IMAGE|FOLDER|VIDEO")
     add(
         "--threshold",
         type=float,
@@ -131,13 +136,23 @@ def _parser() -> argparse.ArgumentParser:
         metavar="T",
         help="YOLO9000: higher gives more general labels",
     )
-    add("--out", type=Path, metavar="DIR", help="write drawn copies and detections.json here")
+    add("--out", type=Path, metavar="DIR", help="write drawn copies and the detections here")
+    add(
+        "--format",
+        choices=["json", "yolo", "voc"],
+        default="json",
+        help="of the detections in --out",
+    )
+    add(
+        "--tile", action="store_true", help="also search large pictures in tiles, for small objects"
+    )
     model_options(add)
 
     add = command("check", "Say what a data set holds, and what was repaired or refused.")
     add("data", metavar="DATA", help=DATA)
     images(add)
     config(add)
+    add("--report", type=Path, metavar="FILE", help="also write a page about it, as HTML")
 
     add = command("anchors", "List a config's anchors, or fit some to data.")
     config(add)
@@ -154,7 +169,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--plot", type=Path, metavar="FILE", help="draw them, as PNG, SVG or PDF")
 
     add = command("import", "Turn another framework's weights into a model directory.", "importing")
-    add("weights", type=Path, metavar="WEIGHTS", help="darknet's .weights")
+    add(
+        "weights",
+        type=Path,
+        metavar="WEIGHTS",
+        help="darknet's .weights, or a PyTorch SSD300's .safetensors or .pth",
+    )
     add("--cfg", type=Path, metavar="FILE", help="darknet's .cfg; default: the one beside WEIGHTS")
     add("--names", type=Path, metavar="FILE", help="the classes, one on each line")
     add("--resize", choices=["stretch", "letterbox"], help="default: as the darknet that wrote it")
@@ -162,13 +182,29 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("export", "Write a model for another runtime, and check it against the source.")
     add("model", metavar="MODEL", help=MODEL)
-    add("--format", required=True, choices=["darknet"])
+    add("--format", required=True, choices=["onnx", "stablehlo", "darknet"])
     add(
         "--out",
         type=Path,
         required=True,
         metavar="PATH",
-        help="darknet: a .weights file, or a folder",
+        help="the file to write; for darknet, a .weights file or a folder",
     )
     model_options(add)
+
+    add = command("report", "Write a page about a run, or one that compares several.")
+    add("runs", nargs="+", type=Path, metavar="RUN", help="a run directory")
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="default: RUN/report.html, or comparison.html for several",
+    )
+    add(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="code that a model may import",
+    )
     return parser
