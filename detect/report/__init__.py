@@ -1,1 +1,1 @@
-"""Pictures for people: detections drawn on photographs, and plots."""
+"""Pictures and pages for people: drawn detections, plots and HTML reports."""
