@@ -78,3 +78,16 @@ def demo_run(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("demo")
     cli_json("demo", f"--workdir={workdir}")
     return workdir
+
+
+@pytest.fixture(scope="session")
+def class_folders(tmp_path_factory):
+    """A folder of pictures for each of three drawn shapes. Tests must not change it."""
+    from detect.data import drawn
+
+    root = tmp_path_factory.mktemp("classes")
+    for name in drawn.CLASSES[:3]:
+        (root / name).mkdir()
+        for picture in drawn.draw_samples(name, 4, [name], most=1).pictures:
+            (root / name / str(picture)).write_bytes(picture.read_bytes())
+    return root

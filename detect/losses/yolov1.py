@@ -49,7 +49,7 @@ def yolov1_loss(
     assigned = assign_yolov1(targets.boxes, targets.mask, (rows, columns))
 
     def on_grid(values: Array) -> Array:
-        grid = jnp.zeros((rows, columns, *values.shape[1:]), values.dtype)
+        grid = jnp.zeros_like(values, shape=(rows, columns, *values.shape[1:]))
         row = jnp.where(assigned.mask, assigned.row, rows)
         return grid.at[row, assigned.column].set(values, mode="drop")
 

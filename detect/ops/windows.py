@@ -22,7 +22,7 @@ def place(size: Float[Array, "... 2"], where: Float[Array, "... 2"]) -> Float[Ar
 
 def random_flip(key: PRNGKeyArray, window: Window, probability: float) -> Window:
     """The window, perhaps mirrored."""
-    return jnp.where(random.bernoulli(key, probability), window[jnp.array([2, 1, 0, 3])], window)
+    return jnp.where(random.uniform(key) < probability, window[jnp.array([2, 1, 0, 3])], window)
 
 
 def random_expansion(key: PRNGKeyArray, largest: float) -> Window:

@@ -43,7 +43,7 @@ class WordTree:
         self.children = np.full(self.size, -1, np.int32)
         self.children[owners[1:]] = np.arange(1, len(owners))
 
-        above = np.append(np.where(self.parents < 0, self.size, self.parents), self.size)
+        above = np.r_[np.where(self.parents < 0, self.size, self.parents), self.size]
         levels = [np.arange(self.size)]
         while (above[levels[-1]] < self.size).any():
             levels.append(above[levels[-1]])
@@ -54,7 +54,7 @@ class WordTree:
     @functools.cached_property
     def siblings_on_paths(self) -> Int[np.ndarray, "nodes depth"]:
         """The size of each group along each path, and 0 on padding."""
-        return np.append(self.group_sizes[self.groups], 0)[self.paths].astype(np.int32)
+        return np.r_[self.group_sizes[self.groups], 0][self.paths].astype(np.int32)
 
 
 def _take(logits: Array, nodes: ArrayLike, padding: float) -> Array:

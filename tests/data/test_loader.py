@@ -80,3 +80,21 @@ def test_smooth_shrinking_skips_no_pixel():
 def test_darknets_filter_aligns_the_corners():
     ramp = np.tile(np.uint8([0, 90, 180])[None, :, None], (2, 1, 3))
     assert resize(ramp, (2, 7), "darknet")[0, :, 0].tolist() == [0, 30, 60, 90, 120, 150, 180]
+
+
+def test_mixed_batches_hold_their_share_evenly_spread():
+    rows = order.mixed(np.arange(6), np.arange(100, 104), 2, 8, seed=0)
+    first, second = rows(0, np.arange(8)), rows(1, np.arange(8))
+    assert (first >= 100).tolist() == [False, False, False, True] * 2
+    assert sorted(first[first < 100]) == list(range(6))
+    assert sorted([*first[first >= 100], *second[second >= 100]]) == [100, 101, 102, 103]
+    assert_array_equal(rows(1, np.arange(4, 8)), second[4:])
+
+
+def test_sizes_change_every_ten_steps_and_end_large():
+    sizes = np.array([*map(order.multi_scale([1, 2, 3], 1000, seed=0), range(1000))]).reshape(
+        -1, 10
+    )
+    assert (
+        (sizes == sizes[:, :1]).all() and set(sizes[:, 0]) == {1, 2, 3} and (sizes[-5:] == 3).all()
+    )

@@ -10,7 +10,7 @@ from PIL import Image
 
 from detect import ops
 from detect.ops import windows
-from detect.ops.resample import FILTERS
+from detect.ops.resample import FILTERS, rotate
 from detect.structures import Example, Targets
 from tests.oracles.boxes import iou
 
@@ -87,6 +87,10 @@ def test_crops_keep_to_ssds_rules():
 
 RECIPES = {
     "ssd": functools.partial(ops.ssd_augment, fill=(0, 0, 0)),
+    "darknet": ops.darknet_augment,
+    "letterbox": functools.partial(
+        ops.darknet_augment, letterbox=True, scales=(0.5, 1.2), exposure=1
+    ),
     "flip": ops.flip_augment,
 }
 
@@ -103,10 +107,29 @@ def test_boxes_follow_their_pixels(name):
     )
 
     assert images.min() >= 0 and images.max() <= 255
-    assert targets.mask[:, 0].mean() > 0.7 and not targets.mask[:, 1].any()
-    kept = targets.mask[:, 0]
-    assert 0.3 < (targets.boxes[kept, 0, ::2].mean(axis=1) > 0.5).mean() < 0.7  # Flips.
-    for image, box in zip(images[kept, ..., 0], targets.boxes[kept, 0], strict=True):
+    kept, boxes = targets.mask.any(axis=1), targets.boxes[targets.mask]
+    assert kept.mean() > 0.7 and not targets.mask.all(axis=1).any()
+    assert 0.3 < (boxes[:, ::2].mean(axis=1) > 0.5).mean() < 0.7  # Flips.
+    for image, box in zip(images[kept, ..., 0], boxes, strict=True):
         rows, columns = np.nonzero(image > 0.6 * image.max())
         bright = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
         assert_allclose(box * (96, 64, 96, 64), bright, atol=3)
+
+
+def test_a_letterbox_keeps_the_pictures_shape():
+    example = Example(*on_canvas(np.zeros((20, 40, 3), np.uint8)), Targets.from_lists([WHOLE], [0]))
+    image, targets = ops.darknet_augment(
+        KEYS[0], example, (32, 32), letterbox=True, jitter=0, exposure=1
+    )
+    assert_allclose(ops.to_centres(targets.boxes)[0, 2:], [1, 0.5], atol=1e-6)
+    assert np.isclose(image, 127.5).mean() == 0.5
+
+
+def test_rotation_and_the_classifiers_crop():
+    picture = np.random.default_rng(0).integers(0, 255, (20, 20, 3), np.uint8)
+    assert_allclose(rotate(np.float32(picture), 90, (20, 20)), np.rot90(picture), atol=0.01)
+    example = Example(*on_canvas(picture), Targets.from_lists(image_label=3))
+    plain = {"aspect": 1, "hue": 0, "saturation": 1, "exposure": 1, "flip": 0, "scales": (1, 1)}
+    image, targets = ops.classifier_augment(KEYS[0], example, (20, 20), degrees=1e-4, **plain)
+    assert_allclose(image, picture, atol=0.1)
+    assert targets.image_label == 3

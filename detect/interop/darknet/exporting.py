@@ -84,7 +84,8 @@ def _joined(model: Model) -> Rows:
         go_to(coarsest)
         last_at[2 * coarsest] = len(rows)
         rows.append((tables.maxpool(), None))
-    go_to(head.stride)
+    if head.layers[0]["type"] != "route" or min(head.layers[0]["sources"]) < 0:
+        go_to(head.stride)
     for layer, name in zip(head.layers, names[len(backbone.layers) :], strict=True):
         if layer["type"] == "route":
             layer = tables.route(

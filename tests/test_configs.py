@@ -1,0 +1,152 @@
+"""Every shipped config, through training, saving, loading and prediction."""
+
+import json
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import detect
+from detect import settings
+from detect.assemble.choices import training_sizes
+from detect.catalogue import shipped_configs
+from detect.models import build, store
+from detect.models.spec import output_shapes
+from tests.helpers import TINY, cli_json, flags, read_metrics, refusal, spec_of
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_two_steps(name, photos, class_folders, tmp_path):
+    config = settings.load(name)
+    overrides = {"pretrained": "none", "model.image_size": 64, "train.multi_scale": ()}
+    overrides |= {"train.steps": 2, "train.batch_size": 2, "train.log_every": 1}
+    overrides |= {"data.label_share": 0.5, "data.val_split": "none", "data.test_split": "none"}
+    if config["model"]["fn"].endswith("yolo9000"):
+        overrides |= {"data.tree": "drawn:tree", "data.label_sources": [class_folders]}
+    data = class_folders if config["model"]["fn"].endswith("classifier") else photos
+
+    run = detect.train(name, data=data, workdir=tmp_path, overrides=overrides)
+
+    assert [entry["skipped_steps"] for entry in read_metrics(tmp_path)] == [0, 0]
+    found = run.load()(photos / "JPEGImages/test_0000.jpg", threshold=0.0)
+    assert len(found) and np.isfinite(found.boxes).all()
+    assert set(found.labels) <= set(run.config["model"]["classes"])
+
+
+@pytest.mark.parametrize("family", ["yolov1", "yolov2"])
+def test_each_family_learns_the_demo_data(family, tmp_path):
+    assert cli_json("train", f"--config={family}_demo", f"--workdir={tmp_path}")["map"] >= 0.7
+    tags = EventAccumulator(str(tmp_path)).Reload().Tags()
+    assert set(tags["scalars"]) >= {"class_loss", "object_loss", "noobject_loss", "coord_loss"}
+    if family == "yolov1":
+        assert set(tags["histograms"]) == {"iou", *(f"boxes_delta_{field}" for field in "xywh")}
+        assert "only inputs of 96" in refusal("eval", tmp_path, "--image-size=128")
+    else:
+        assert cli_json("eval", tmp_path, "--image-size=112")["map"] >= 0.7
+        assert "Try 96" in refusal("eval", tmp_path, "--image-size=100")
+
+
+def test_multi_scale_sizes_are_darknets():
+    for name in ("yolov2_voc", "yolo9000"):
+        assert training_sizes(settings.load(name)) == [(side, side) for side in range(320, 609, 32)]
+
+
+@pytest.mark.parametrize("backbone", ["ResNet18", "ResNet50", "VGG16", "darknet19"])
+@pytest.mark.parametrize(
+    ("config", "cells"), [("ssd300_voc", 38), ("yolov1_voc", 1), ("yolov2_voc", 13)]
+)
+def test_any_backbone_goes_under_any_head(backbone, config, cells):
+    spec = spec_of(config, 2, {"model.backbone.fn": f"detect.nets:{backbone}"})
+    outputs = output_shapes(build(**spec), (spec["image_size"],) * 2)
+    assert (outputs[0] if config == "ssd300_voc" else outputs).shape[:2] == (cells, cells)
+
+
+def test_a_config_says_where_to_get_its_weights(photos, tmp_path):
+    message = refusal("train", "--config=yolov2_voc", f"--data={photos}", f"--workdir={tmp_path}")
+    assert "darknet19_448.conv.23" in message and "--config.pretrained=none" in message
+
+
+def test_a_classifier_learns_goes_on_larger_and_starts_a_detector(photos, class_folders, tmp_path):
+    small = {
+        "model.backbone.fn": "detect.nets:small_darknet",
+        "model.backbone.filters": (8, 16, 32, 32),
+    }
+    classify = small | {
+        "model.stride": 16,
+        "optimizer.fn": "detect.engine:adamw",
+        "train.batch_size": 16,
+    }
+    classify |= {"augment.scales": (1.0, 1.1), "optimizer.learning_rate": 0.005}
+
+    def train(config, workdir, data, *words):
+        return cli_json(
+            "train",
+            f"--config={config}",
+            f"--data={data}",
+            f"--workdir={tmp_path / workdir}",
+            *words,
+        )
+
+    scores = train(
+        "darknet19_imagenet",
+        "a",
+        "drawn:labels",
+        *flags(classify | {"model.image_size": 64, "train.steps": 800}),
+    )
+    assert 0.5 < scores["top1"] < scores["top5"]  # Chance is 1 in 6.
+    larger = flags(
+        classify | {"model.image_size": 80, "train.steps": 2, "optimizer.learning_rate": 1e-5}
+    )
+    assert (
+        train("darknet19_448", "b", "drawn:labels", f"--init={tmp_path / 'a'}", *larger)["top1"]
+        > 0.4
+    )
+
+    still = flags(small | {"train.steps": 1, "optimizer.learning_rate": 0.0})
+    train("yolov2_demo", "c", photos, f"--init={tmp_path / 'b'}", *still)
+    before, after = (
+        store.load(tmp_path / name).params["backbone"]["conv3"]["kernel"] for name in "bc"
+    )
+    assert (before == after).all()
+    assert "needs boxes" in refusal(
+        "train", "--config=demo", f"--data={class_folders}", f"--workdir={tmp_path / 'd'}"
+    )
+
+
+def test_finetune_stores_its_choices_and_resumes_with_them(photos, from_hub, tmp_path):
+    from_hub("timm/resnet18.a1_in1k")
+    command = "train", "--config=finetune", f"--data={photos}", f"--workdir={tmp_path}"
+    cli_json(*command, "--config.train.steps=1")
+    chosen = json.loads((tmp_path / "config.json").read_bytes())
+    assert (chosen["model"]["image_size"], chosen["train"]["batch_size"]) == (224, 8)
+    assert np.shape(chosen["model"]["anchors"]) == (3, 2) and chosen["train"]["freeze"]
+    cli_json(*command)  # It does not choose a length again.
+    assert read_metrics(tmp_path)[-1]["step"] == 1
+
+
+def test_finetuning_follows_the_model_that_it_starts_from(photos, demo_run, tmp_path):
+    short = flags({"train.steps": 1, "optimizer.learning_rate": 0.0, "train.average_decay": 0.0})
+    scores = cli_json(
+        "train",
+        "--config=finetune",
+        f"--data={photos}",
+        f"--init={demo_run}",
+        f"--workdir={tmp_path}",
+        *short,
+    )
+    assert (
+        scores["map"] > 0.8 and read_metrics(tmp_path)[0]["step"] == 1
+    )  # Three of its six classes.
+
+
+def test_check_and_anchors_on_data(photos, tmp_path):
+    report = cli_json("check", photos, "--config=demo", *flags(TINY))
+    assert report["splits"]["train"]["images"] == 12 and not report["errors"]
+    assert (
+        0 < report["fit"]["too_small"] < report["fit"]["boxes"]
+        and report["fit"]["anchor_recall"] > 0.5
+    )
+    fitted = cli_json("anchors", f"--data={photos}", "-k", "3")
+    assert np.shape(fitted["sizes"]) == (3, 2) and 0.7 < fitted["mean_iou"] < 1
+    assert len(cli_json("anchors", "--config=yolov2_voc")["boxes"]) == 13 * 13 * 5
+    assert "--data" in refusal("anchors", "--config=finetune")
