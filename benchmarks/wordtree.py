@@ -47,7 +47,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         nodes = WordTree(read_tree(Path(tree)).parents)
         costliest = nodes.siblings_on_paths.sum(axis=1).argsort()[-len(drawn.CLASSES) :]
-        (node_map := Path(scratch, "shapes.map")).write_text("\n".join(map(str, costliest)), "utf-8")
+        (node_map := Path(scratch, "shapes.map")).write_text(
+            "\n".join(map(str, costliest)), "utf-8"
+        )
         overrides = {
             "pretrained": "none",
             "data.sources": ["drawn:shapes"],
@@ -65,4 +67,7 @@ if __name__ == "__main__":
         plain = step_milliseconds(Path(scratch, "plain"), overrides | {"loss": {"fn": plain_sum}})
         print(f"plain sum  {plain:8.1f} ms a step, {peak_gigabytes():.1f} GB", flush=True)
         whole = step_milliseconds(Path(scratch, "tree"), overrides)
-        print(f"tree loss  {whole:8.1f} ms a step, {peak_gigabytes():.1f} GB, {whole / plain - 1:+.0%}")
+        print(
+            f"tree loss  {whole:8.1f} ms a step, {peak_gigabytes():.1f} GB, "
+            f"{whole / plain - 1:+.0%}"
+        )

@@ -23,8 +23,18 @@ WITHOUT_BOXES = ("bird", "bus", "cow", "motorbike", "sofa")
 TREE = {
     "person": [],
     "animal": ["bird", {"pet": ["cat", "dog"]}, {"hoofed": ["cow", "horse", "sheep"]}],
-    "vehicle": ["aeroplane", "boat", {"two-wheeler": ["bicycle", "motorbike"]}, {"heavy": ["bus", "car", "train"]}],
-    "indoor": ["bottle", "pottedplant", "tvmonitor", {"furniture": ["chair", "diningtable", "sofa"]}],
+    "vehicle": [
+        "aeroplane",
+        "boat",
+        {"two-wheeler": ["bicycle", "motorbike"]},
+        {"heavy": ["bus", "car", "train"]},
+    ],
+    "indoor": [
+        "bottle",
+        "pottedplant",
+        "tvmonitor",
+        {"furniture": ["chair", "diningtable", "sofa"]},
+    ],
 }
 
 
@@ -43,7 +53,9 @@ def prepare(source: Path, folder: Path) -> None:
     hidden = np.isin(train.labels, [train.classes.index(name) for name in WITHOUT_BOXES])
     kept = np.delete(np.array(train.ids), train.rows[hidden])
     (folder / "boxes/ImageSets/Main/train.txt").write_text("\n".join(kept), "utf-8")
-    for row, label in zip(*(x[hidden & ~train.difficult] for x in (train.rows, train.labels)), strict=True):
+    for row, label in zip(
+        *(x[hidden & ~train.difficult] for x in (train.rows, train.labels)), strict=True
+    ):
         (named := folder / "labels" / train.classes[label]).mkdir(parents=True, exist_ok=True)
         shutil.copyfile(train.pictures[row], named / train.pictures[row].name)
     (folder / "tree.yaml").write_text(yaml.safe_dump(TREE), "utf-8")
@@ -53,7 +65,11 @@ def variants(source: Path, folder: Path) -> dict[str, dict]:
     control = {"data.sources": [folder / "boxes"], "data.tree": folder / "tree.yaml"}
     joint = control | {"data.label_sources": [folder / "labels"]}
     by_label = joint | {"loss.choose_by_parent": False}
-    sigmoids = {"data.tree": None, "model.softmax": False, "loss.log_probability": {"fn": sigmoid_log_probability}}
+    sigmoids = {
+        "data.tree": None,
+        "model.softmax": False,
+        "loss.log_probability": {"fn": sigmoid_log_probability},
+    }
     return {
         "tree": joint,
         "tree_slot_by_label": by_label,
@@ -65,18 +81,24 @@ def variants(source: Path, folder: Path) -> dict[str, dict]:
 
 if __name__ == "__main__":
     overrides, words = split_overrides()
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("source", type=Path)
     parser.add_argument("workdir", type=Path)
     parser.add_argument("--only", help="run one variant")
     args = parser.parse_args(words)
     prepare(args.source, args.workdir / "data")
 
-    print(f"{'variant':20} {'the five':>9} {'the rest':>9}", *(f"{name:>9}" for name in WITHOUT_BOXES))
+    print(
+        f"{'variant':20} {'the five':>9} {'the rest':>9}", *(f"{name:>9}" for name in WITHOUT_BOXES)
+    )
     for name, changes in variants(args.source, args.workdir / "data").items():
         if args.only in (None, name):
             changes |= {"train.steps": 4000} | settings.typed(overrides)
-            scores = detect.train("yolo9000_quick", workdir=args.workdir / name, overrides=changes).scores
+            scores = detect.train(
+                "yolo9000_quick", workdir=args.workdir / name, overrides=changes
+            ).scores
             five = [scores["per_class"].pop(name) for name in WITHOUT_BOXES]
             row = np.mean(five), np.mean(list(scores["per_class"].values())), *five
             print(f"{name:20}", *(f"{value:9.3f}" for value in row), flush=True)

@@ -1,6 +1,7 @@
 """The command line's grammar. It imports nothing heavy, so that `--help` is instant."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,16 +14,22 @@ MODEL = "a run directory or a model directory"
 OVERRIDE = "--config."
 
 
-def parse(argv: Sequence[str]) -> argparse.Namespace:
-    """The arguments, with every `--config.KEY=VALUE` in the dictionary `overrides`."""
-    parser, overrides, rest = _parser(), {}, []
-    words = iter(argv)
+def split_overrides(argv: Sequence[str] | None = None) -> tuple[dict[str, str], list[str]]:
+    """Every `--config.KEY=VALUE` by its key, and the other words. The default is this program's."""
+    overrides, rest = {}, []
+    words = iter(sys.argv[1:] if argv is None else argv)
     for word in words:
         if word.startswith(OVERRIDE):
             key, equals, value = word.removeprefix(OVERRIDE).partition("=")
             overrides[key] = value if equals else next(words, "")
         else:
             rest.append(word)
+    return overrides, rest
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The arguments, with every `--config.KEY=VALUE` in the dictionary `overrides`."""
+    parser, (overrides, rest) = _parser(), split_overrides(argv)
     args = parser.parse_args(rest)
     if overrides and not hasattr(args, "config"):
         parser.error(f"`detect {args.command}` takes no {OVERRIDE}KEY")
