@@ -38,6 +38,7 @@ def get_config() -> ConfigDict:
     train = group(
         steps=4000,
         batch_size=32,  # Over all devices and hosts.
+        scale_to_batch=None,  # Another batch size, with the rate, warm-up and steps to suit it.
         micro_batches=1,  # Parts of a batch that take turns, to save memory.
         multi_scale=(),  # The least and greatest factor on the input size, if that is to vary.
         clip_norm=0.0,  # 0 is off.
@@ -48,6 +49,8 @@ def get_config() -> ConfigDict:
         log_every=100,
         eval_every=1000,
         checkpoint_every=1000,
+        checkpoint_minutes=10.0,  # Also save after this long without a checkpoint. 0 is off.
+        deterministic=False,  # The same bits on a GPU each time, more slowly.
     )
     return group(
         seed=0,

@@ -1,25 +1,22 @@
 """What users call from Python. The commands are thin layers over these."""
 
 import dataclasses
-import functools
 import os
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from detect import assemble, components, hierarchy, settings
+from detect import assemble, buckets, components, hierarchy, settings, training
 from detect import data as datasets
+from detect.buckets import Location
 from detect.detector import Detector
-from detect.engine import devices
+from detect.engine import devices, hosts
 from detect.errors import UserError
 from detect.evaluation import Evaluator
 from detect.inference import Pipeline
 from detect.models import store
 from detect.progress import log
 from detect.runs import RunDirectory
-
-Location = str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +50,7 @@ def train(
     label_data: Location | Sequence[Location] | None = None,
     tree: Location | None = None,
     overrides: Mapping[str, Any] | None = None,
+    distributed: bool = False,
 ) -> Run:
     """Trains a model, or resumes the run in `workdir`.
 
@@ -66,14 +64,11 @@ def train(
         label_data: For YOLO9000, sources of pictures that have a label and no boxes.
         tree: For YOLO9000, the file of the classes' hierarchy.
         overrides: Config values by dotted key, such as `{"train.steps": 500}`.
+        distributed: Whether to look for the other hosts of a TPU pod or a Slurm job.
     """
-    from detect.engine.loop import fit  # Orbax is slow to import, and only training needs it.
-
     given = {
-        "data.sources": [data] if isinstance(data, str | os.PathLike) else data,
-        "data.label_sources": [label_data]
-        if isinstance(label_data, str | os.PathLike)
-        else label_data,
+        "data.sources": _listed(data),
+        "data.label_sources": _listed(label_data),
         "data.tree": tree,
         "data.validation": val_data,
         "data.images": images,
@@ -81,41 +76,12 @@ def train(
     }
     given = {key: value for key, value in given.items() if value}
     requested = _with_absolute_paths(settings.load(config, given | dict(overrides or {})))
-    devices.announce(
-        devices.compute_dtype(requested["train"]["precision"]), requested["train"]["platform"]
-    )
+    if requested["train"]["deterministic"]:
+        devices.ask_for_determinism()
+    hosts.join(distributed)
     devices.cache_compilations()
-    found = assemble.read_data(requested)
-    splits = found.splits
-    log.info(splits.description)
-
     run = RunDirectory(workdir)
-    with run.locked():
-        resolved = run.config_to_resume(requested, found) or assemble.resolve(requested, found)
-        plan = assemble.plan(resolved)
-        if final := run.final_scores(plan.steps):
-            log.info("This run has ended, with no steps left. A larger train.steps extends it.")
-            return Run(run.path, resolved, final)
-        devices.local_positions(plan.batch_size, plan.micro_batches)  # Refuses before a download.
-        evaluator = assemble.evaluator(resolved)
-        start = None if run.has_checkpoint else assemble.donor(resolved)
-        task = assemble.task(resolved, splits, start, evaluator)
-        run.begin(requested, resolved, found)
-        with ThreadPoolExecutor(1) as background:
-            if scored := splits.validation or splits.test:
-                background.submit(evaluator.compile, scored)
-            best = fit(
-                task, plan, run.path, functools.partial(store.save, run.model, resolved["model"])
-            )
-
-        scores: dict[str, Any] = {"split": None}
-        if best:
-            log.info("The model is that of step %d, the best on validation.", best.step)
-            scores = best.scores | {"split": "validation"}
-        if splits.test:
-            model = store.load(run.model, trust=set(components.named_in(resolved)))
-            scores = evaluator(splits.test, model.params, model.stats) | {"split": "test"}
-        return Run(run.path, resolved, run.finish(plan.steps, scores))
+    return Run(run.location, *training.train(requested, run))
 
 
 def load(
@@ -166,9 +132,10 @@ def evaluate(
     For a model with a tree, `node_map` is darknet's .map file for the data's classes.
     `save_detections` names a .json file for COCO's results format, or a folder for VOC's.
     """
+    hosts.join()
     devices.cache_compilations()
-    stored = store.load_whole(Path(model), trust)
-    config = RunDirectory(model).config()
+    folder = buckets.local(model, without="checkpoints")
+    stored, config = store.load_whole(folder, trust), RunDirectory(folder).config()
     if config:
         metric, image_size = (
             metric or config["eval"]["metric"],
@@ -184,7 +151,9 @@ def evaluate(
         raise UserError(f"{model} does not say what it was trained on. Name the data: --data=DIR.")
     name, samples = datasets.evaluation_split(dataset, split)
     if taxonomy := hierarchy.taxonomy_of(stored.spec):
-        taxonomy = taxonomy.with_map(Path(node_map), samples.classes) if node_map else taxonomy
+        taxonomy = (
+            taxonomy.with_map(buckets.local(node_map), samples.classes) if node_map else taxonomy
+        )
         samples = hierarchy.on_tree(samples, taxonomy)
     samples = samples.with_classes(stored.spec["classes"])
     if stored.spec["fn"] == "detect.models:classifier":
@@ -197,12 +166,16 @@ def evaluate(
         Pipeline.of(stored.spec, dtype, image_size), metric or dataset.default_metric
     )
     scores, results = evaluator.score(samples, stored.params, stored.stats)
-    if save_detections is not None:
+    if save_detections is not None and hosts.is_leader():
         path = Path(save_detections)
         datasets.write_detections(
             path, results, samples, "coco" if path.suffix == ".json" else "voc"
         )
     return scores | {"split": name}
+
+
+def _listed(sources: Location | Sequence[Location] | None) -> Sequence[Location] | None:
+    return [sources] if isinstance(sources, str | os.PathLike) else sources
 
 
 def _with_absolute_paths(config: settings.Config) -> settings.Config:

@@ -1,4 +1,4 @@
-"""The one error that means "fix your input", as against "fix this library"."""
+"""The ways in which work ends early without a fault in this library."""
 
 import difflib
 from collections.abc import Iterable
@@ -21,3 +21,14 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return (
         f"Choose from: {', '.join(choices[:MOST_LISTED])}{', ...' * (len(choices) > MOST_LISTED)}."
     )
+
+
+class Stopped(SystemExit):
+    """Training was told to stop, and has saved its state. The same call resumes it.
+
+    Uncaught, it ends the program with status 130 after Ctrl-C, and 75 (try again) after SIGTERM.
+    """
+
+    def __init__(self, step: int, interrupted: bool) -> None:
+        super().__init__(130 if interrupted else 75)
+        self.step = step

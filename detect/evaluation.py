@@ -42,7 +42,7 @@ class Evaluator:
         self._pipeline, self._metric, self._loss, self._capacity = pipeline, metric, loss, capacity
         default = BATCH_ON_ACCELERATOR if devices.is_accelerator() else BATCH_ON_CPU
         self._batch_size = (batch_size or default) * jax.device_count()
-        self._forward = devices.parallel(self._on_device, static_broadcasted_argnums=0)
+        self._forward = devices.parallel(self._on_device, static=(0,))
 
     def __call__(self, samples: Samples, params: Tree, stats: Tree) -> dict[str, Any]:
         return self.score(samples, params, stats)[0]

@@ -3,8 +3,8 @@
 import contextlib
 import importlib.metadata
 import json
-import os
 import platform
+import secrets
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -12,57 +12,110 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
 
 import detect
+from detect import buckets
 from detect.assemble import Data
+from detect.engine import hosts
+from detect.engine.checkpoints import saved_steps
 from detect.errors import UserError
 from detect.files import read_versioned, write_json
+from detect.models import store
+from detect.models.spec import Spec
 from detect.progress import log
 from detect.settings import Config, flatten
+from detect.structures import Tree
 
 FORMAT_VERSION = 1
 RECORD_KEYS = ("format_version", "requested", "dataset", "environment")
 """What config.json holds beside the resolved config."""
 CONTENTS = ("config.json", "scores.json", "metrics.jsonl", "checkpoints", "model")
-FREE_TO_CHANGE = (
-    *("train.log_every", "train.eval_every", "train.checkpoint_every", "train.platform"),
-    *("eval.batch_size", "data.keep_on_device", "data.sources", "data.validation", "data.images"),
-    *("data.label_sources", "data.tree", "data.map"),
+PATHS = (
+    "data.sources",
+    "data.validation",
+    "data.images",
+    "data.label_sources",
+    "data.tree",
+    "data.map",
 )
-"""Keys that do not change what is learnt. The data may move, since its content is compared."""
+"""The data may lie anywhere, since its content is what is compared."""
+FREE_TO_CHANGE = (
+    *PATHS,
+    *("train.log_every", "train.eval_every", "train.checkpoint_every", "train.checkpoint_minutes"),
+    *("train.platform", "train.micro_batches", "eval.batch_size", "data.keep_on_device"),
+)
+"""Keys that a resumed run may change, as it must when it moves to another machine."""
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
 class RunDirectory:
-    """The files of one training run."""
+    """The files of one training run. For a run on a bucket, `path` is its local copy."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+    def __init__(self, location: buckets.Location) -> None:
+        url = buckets.url_of(location)
+        self._mirror = buckets.Mirror(url, "write") if url else None
+        self.path = self._mirror.folder if self._mirror else Path(location)
+        self.location = buckets.remote(url) if url else self.path
         self.model = self.path / "model"
         self._record, self._scores = self.path / "config.json", self.path / "scores.json"
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps other runs out. The system releases the lock of a process that is killed."""
+    def opened(self) -> Iterator[None]:
+        """Keeps other runs out, once all hosts have shown that they see this directory."""
+        with contextlib.ExitStack() as stack:
+            hosts.from_leader(lambda: self._lock(stack))
+            if jax.process_count() > 1:
+                self._prove_shared()
+            yield
+
+    def _lock(self, stack: contextlib.ExitStack) -> None:
+        """The system releases the lock of a process that is killed, and a bucket's lease lapses."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+            stack.enter_context(filelock.FileLock(self.path / ".lock").acquire(blocking=False))
         except filelock.Timeout as error:
             raise UserError(
-                f"Another run is writing to {self.path}. Give this one its own workdir."
+                f"Another run is writing to {self.location}. Give this one its own workdir."
             ) from error
         except OSError as error:
             raise UserError(
                 f"The workdir {self.path} cannot be written: {error.strerror}."
             ) from error
-        with held:
-            yield
+        if self._mirror:
+            stack.enter_context(self._mirror.leased())
+            self._mirror.pull()
+
+    def _prove_shared(self) -> None:
+        probe = self.location / ".probe"
+
+        def write() -> str:
+            probe.write_bytes((token := secrets.token_hex(8)).encode())
+            return token
+
+        token = hosts.from_leader(write)
+        with hosts.together():
+            if not probe.exists() or probe.read_bytes().decode() != token:
+                raise UserError(
+                    f"This host does not see the {self.location} that host 0 writes to, so a "
+                    "restart could lose the run. Use a shared disk or a gs:// workdir."
+                )
+        hosts.from_leader(probe.unlink)
+
+    def publish(self, spec: Spec, weights: tuple[Tree, Tree] | None) -> None:
+        """Follows a checkpoint: makes these weights the run's model, if there are any."""
+        if weights:
+            store.save(self.model, spec, *weights)
+        self._push()
+
+    def _push(self) -> None:
+        if self._mirror:
+            self._mirror.push()
 
     @property
     def has_checkpoint(self) -> bool:
         """Whether there is a step to resume from."""
-        folder = self.path / "checkpoints"
-        return folder.is_dir() and any(entry.name.isdigit() for entry in folder.iterdir())
+        return bool(saved_steps(self.path / "checkpoints"))
 
     def config(self) -> Config | None:
         """The resolved config, if this is a run directory."""
@@ -71,7 +124,7 @@ class RunDirectory:
         record = read_versioned(self._record, FORMAT_VERSION)
         return {key: value for key, value in record.items() if key not in RECORD_KEYS}
 
-    def config_to_resume(self, requested: Config, found: Data) -> Config | None:
+    def config_to_resume(self, requested: Config, dataset: Config) -> Config | None:
         """The resolved config of the run that is here, or None if there is no work to keep.
 
         A run with another config or other data is refused, with the difference.
@@ -79,7 +132,7 @@ class RunDirectory:
         if not self._record.exists():
             if taken := [name for name in CONTENTS if (self.path / name).exists()]:
                 raise UserError(
-                    f"{self.path} is not a run directory, and training would overwrite its "
+                    f"{self.location} is not a run directory, and training would overwrite its "
                     f"{taken[0]}. Choose another workdir."
                 )
             return None
@@ -88,7 +141,7 @@ class RunDirectory:
             return None
 
         before = flatten(record["requested"] | {"dataset": record["dataset"]})
-        now = flatten(requested | {"dataset": _fingerprint(found)})
+        now = flatten(requested | {"dataset": dataset})
         steps, free = now.pop("train.steps"), {key: now.pop(key) for key in FREE_TO_CHANGE}
         # A key that the stored config lacks is newer than the run, and takes its default.
         changed = [key for key in now if key in before and now[key] != before[key]]
@@ -97,10 +150,10 @@ class RunDirectory:
             changes.append(f"train.steps: {record['train']['steps']} -> {steps}, which is fewer")
         if changes:
             raise UserError(
-                f"{self.path} holds a run with another config or other data:\n  "
+                f"{self.location} holds a run with another config or other data:\n  "
                 + "\n  ".join(changes)
-                + f"\nUndo that to resume it, or choose a new workdir (--init={self.path} starts "
-                "from its model)."
+                + f"\nUndo that to resume it, or choose a new workdir to start from it: "
+                f"--init={self.location}."
             )
 
         config = _overlay(requested, self.config() or {})
@@ -115,25 +168,27 @@ class RunDirectory:
         stored = json.loads(self._scores.read_bytes()) if self._scores.exists() else {}
         return stored if stored.get("steps") == steps else None
 
-    def begin(self, requested: Config, config: Config, found: Data) -> None:
+    def begin(self, requested: Config, config: Config, dataset: Config) -> None:
         """Records what is about to be trained. A finished run that goes on keeps its model."""
         if self._scores.exists():
             if not self.has_checkpoint:
                 raise UserError(
-                    f"{self.path} has no checkpoints to go on from. Start from its model in a new "
-                    f"workdir, with --init={self.path}."
+                    f"{self.location} has no checkpoints to go on from. Start from its model in a "
+                    f"new workdir, with --init={self.location}."
                 )
             kept = self.path / f"model-{json.loads(self._scores.read_bytes())['steps']}"
             shutil.copytree(self.model, kept, dirs_exist_ok=True)
             self._scores.replace(kept / self._scores.name)
             log.info("The finished run's model is kept in %s.", kept)
-        record = FORMAT_VERSION, requested, _fingerprint(found), _environment()
+        record = FORMAT_VERSION, requested, dataset, _environment()
         write_json(self._record, config | dict(zip(RECORD_KEYS, record, strict=True)))
+        self._push()
 
     def finish(self, steps: int, scores: dict[str, Any]) -> dict[str, Any]:
         """Records the final scores, which marks the run as ended, and returns them."""
         scores = scores | {"steps": steps}
         write_json(self._scores, scores)
+        self._push()
         return scores
 
 
@@ -146,7 +201,8 @@ def _overlay(under: Config, over: Config) -> Config:
     return under | over | {key: _overlay(under[key], over[key]) for key in both}
 
 
-def _fingerprint(found: Data) -> dict[str, Any]:
+def fingerprint(found: Data) -> dict[str, Any]:
+    """What tells one data set from another, wherever it lies."""
     splits, tree = found.splits, found.taxonomy.parents if found.taxonomy else None
     named = {"train": splits.train, "validation": splits.validation, "test": splits.test}
     return {"classes": list(splits.train.classes), "parents": tree} | {

@@ -19,7 +19,7 @@ WORDS = {"true": True, "false": False, "none": None, "null": None}
 AT_LEAST_ONE = (
     *("train.steps", "train.batch_size", "train.micro_batches", "train.log_every"),
     *("train.eval_every", "train.checkpoint_every", "eval.batch_size"),
-    *("data.canvas", "data.max_boxes"),
+    *("train.scale_to_batch", "data.canvas", "data.max_boxes"),
 )
 NUMBER_OR_LIST = ("model.image_size", "eval.image_size", "model.anchors")
 TEXT = (
@@ -59,7 +59,7 @@ def load(source: Any, overrides: Mapping[str, Any] | None = None) -> Config:
             _assign(config, key, value)
     config = components.plain(_complete(config))
     _check_values(config)
-    return config
+    return _rescaled(config) if config["train"]["scale_to_batch"] else config
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -69,6 +69,28 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         nested = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
     return flat
+
+
+def _rescaled(config: Config) -> Config:
+    """The same recipe, seeing as many pictures, at the batch size `train.scale_to_batch`."""
+    train, schedule = config["train"], config["schedule"]
+    if not (train["batch_size"] and train["steps"]):
+        raise UserError(
+            "train.scale_to_batch needs a train.batch_size and train.steps to scale from."
+        )
+    factor = train["scale_to_batch"] / train["batch_size"]
+    train["batch_size"], train["scale_to_batch"] = train["scale_to_batch"], None
+    for key in ("steps", "eval_every", "checkpoint_every", "log_every"):
+        train[key] = train[key] and max(round(train[key] / factor), 1)
+    train["average_decay"] **= factor
+    # SGD's rate grows with the batch, and that of Adam and its kin with the square root.
+    config["optimizer"]["learning_rate"] *= (
+        factor if config["optimizer"]["fn"].endswith(":sgd") else factor**0.5
+    )
+    if "warmup" in schedule and factor > 1:
+        # A higher rate needs a warm-up, and one of no fewer steps than before.
+        schedule["warmup"] = max(min(schedule["warmup"] * factor, 0.25), schedule["warmup"], 0.03)
+    return config
 
 
 def _read(source: str) -> Any:
@@ -199,5 +221,5 @@ def _check_values(config: Config) -> None:
     seed, decay = flat["seed"], flat["train.average_decay"]
     require("seed", type(seed) is int and 0 <= seed < 2**32, "a whole number from 0 to 2**32 - 1")
     require("train.average_decay", _is_number(decay) and 0 <= decay < 1, "at least 0 and below 1")
-    for key in ("optimizer.learning_rate", "train.clip_norm"):
+    for key in ("optimizer.learning_rate", "train.clip_norm", "train.checkpoint_minutes"):
         require(key, _is_number(flat[key]) and flat[key] >= 0, "a number, at least 0")

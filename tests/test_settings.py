@@ -70,3 +70,15 @@ def test_a_config_object_takes_functions_and_refuses_typos():
     config.loss.negatives = 9.0
     with pytest.raises(UserError, match=r"no config key loss\.negatives"):
         settings.load(config)
+
+
+@pytest.mark.parametrize(("name", "rate"), [("ssd300_voc", 16e-3), ("yolov2_quick", 4e-3)])
+def test_a_recipe_rescales_to_a_larger_batch(name, rate):
+    before, after = settings.load(name), settings.load(name, {"train.scale_to_batch": 512})
+    assert (after["train"]["batch_size"], after["train"]["steps"]) == (
+        512,
+        before["train"]["steps"] // 16,
+    )
+    assert after["optimizer"]["learning_rate"] == pytest.approx(rate)
+    assert after["schedule"]["warmup"] > before["schedule"]["warmup"]
+    assert settings.load(after) == after

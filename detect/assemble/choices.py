@@ -28,9 +28,9 @@ SMALL_OBJECT_PIXELS = 20
 # The rest is by whether there is an accelerator.
 SIDES = {False: (224, 384), True: (416, 640)}
 BATCH_FOR_EACH_DEVICE = {False: 8, True: 32}
-EPOCHS = {False: 30, True: 60}
+EPOCHS = {False: 20, True: 60}
 FEWEST_STEPS = {False: 300, True: 1000}
-MOST_PIXELS_FOR_EACH_DEVICE = {False: 5e8, True: 4e10}
+MOST_PIXELS_FOR_EACH_DEVICE = {False: 3.5e8, True: 4e10}
 """What training may look at in all: some minutes' work on two cores, or on one large GPU."""
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detect import components, data, hierarchy
+from detect import buckets, components, data, hierarchy
 from detect.data import Dataset, Samples, Splits, drawn, trees
 from detect.data.trees import Taxonomy
 from detect.errors import UserError
@@ -26,6 +26,10 @@ def read_source(source: str | Path, **options: Any) -> Dataset:
     """`data.read`, which also knows the drawn data sets, and says what its check finds."""
     if str(source).startswith(drawn.SCHEME):
         return drawn.dataset(str(source))
+    if buckets.url_of(source):
+        source = buckets.local_with_neighbours(source)
+    if options.get("images"):
+        options["images"] = buckets.local(options["images"])
     dataset = data.read(source, **options)
     if findings := data.describe(data.check(dataset) | {"splits": {}}):
         log.info("In %s:\n%s", source, findings)
@@ -109,8 +113,8 @@ def _taxonomy(config: Config, train: Samples, labelled: list[Samples]) -> Taxono
     if source.startswith(drawn.SCHEME):
         return trees.from_nested(drawn.TREE)
     concepts = dict.fromkeys(name for samples in (train, *labelled) for name in samples.classes)
-    taxonomy = trees.read_tree(Path(source), list(concepts))
-    return taxonomy.with_map(Path(node_map), train.classes) if node_map else taxonomy
+    taxonomy = trees.read_tree(buckets.local_with_neighbours(source), list(concepts))
+    return taxonomy.with_map(buckets.local(node_map), train.classes) if node_map else taxonomy
 
 
 def _joined(splits: Splits, labelled: list[Samples], taxonomy: Taxonomy | None) -> Splits:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from detect import components, variables
+from detect import buckets, components, variables
 from detect.errors import UserError
 from detect.interop import timm
 from detect.interop.darknet import import_darknet
@@ -35,6 +35,7 @@ def donor(config: Config) -> Donor | None:
         source = timm.HUB_MODELS[backbone]
     if source.startswith("timm/") and not Path(source).exists():
         return Donor(source, timm.read_backbone(timm.download(source)))
+    source = str(buckets.local(source))
     if source.endswith(".safetensors") and Path(source).is_file():
         return Donor(source, timm.read_backbone(Path(source)))
     if not Path(source).exists():
@@ -60,9 +61,10 @@ def follow_init(config: Config) -> Config:
 
 
 def _open(source: str, config: Config) -> Stored:
-    if Path(source).is_file():
-        return import_darknet(Path(source))
-    return store.load(Path(source), trust=set(components.named_in(config)))
+    path = buckets.local(source, without="checkpoints")
+    if path.is_file():
+        return import_darknet(path)
+    return store.load(path, trust=set(components.named_in(config)))
 
 
 def _stored_donor(source: str, config: Config) -> Donor:

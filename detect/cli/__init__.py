@@ -3,15 +3,21 @@
 import importlib
 import io
 import json
+import os
+import re
 import sys
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from detect.cli.arguments import parse
-from detect.errors import UserError
+from detect.errors import Stopped, UserError
 
 USER_ERROR = 2
 INTERRUPTED = 130
+HOST_LOST = 134
+"""Also the status with which JAX itself aborts when a peer has died."""
+LOST_CONTACT = "Gloo|NCCL|UNAVAILABLE|DEADLINE_EXCEEDED"
 
 
 class Outcome(NamedTuple):
@@ -26,20 +32,35 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status. Results go to stdout, and all else to stderr."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A console may lack a class's letters.
-    args = parse(sys.argv[1:] if argv is None else argv)
+    args = parse(argv)
     try:
         outcome = importlib.import_module(f"detect.cli.{args.module}").run(args)
-    except (
-        UserError,
-        PermissionError,
-        NotADirectoryError,
-        FileExistsError,
-        IsADirectoryError,
-    ) as error:
-        print(f"detect: {error}", file=sys.stderr)
-        return USER_ERROR
+    except (UserError, OSError) as error:
+        return _fail(str(error), USER_ERROR)
+    except Stopped as stop:
+        return int(stop.code or 0)
+    except Exception as error:
+        if not (_in_a_cluster() and re.search(LOST_CONTACT, str(error))):
+            raise
+        return _fail(
+            f"lost contact with another host ({error!s:.300}). The same command resumes the run.",
+            HOST_LOST,
+        )
     except KeyboardInterrupt:
-        print("detect: interrupted.", file=sys.stderr)
-        return INTERRUPTED
+        return _fail("interrupted.", INTERRUPTED)
     print(json.dumps(outcome.document) if args.json else outcome.text)
     return outcome.status
+
+
+def _in_a_cluster() -> bool:
+    return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"detect: {message}", file=sys.stderr, flush=True)
+    if _in_a_cluster():
+        # An ordinary exit waits minutes for hosts that may be waiting for this one in a step. The
+        # pause lets those that share the error say so before they lose the coordinator.
+        time.sleep(2)
+        os._exit(status)
+    return status

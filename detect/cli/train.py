@@ -16,6 +16,7 @@ def run(args: Namespace) -> Outcome:
         init=args.init,
         label_data=args.label_data,
         tree=args.tree,
+        distributed=args.distributed,
         overrides=settings.typed(args.overrides),
     )
     return Outcome(finished.scores, summary(finished))

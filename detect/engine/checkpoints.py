@@ -1,17 +1,26 @@
-"""Orbax checkpoints: the latest two, and the best."""
+"""Orbax checkpoints: the latest two, and the best.
 
+A step's folder holds Orbax's `state/`, and then `record.json` with a checksum of each file in it.
+It counts only once the record is there, so it can be written where nothing can be renamed.
+"""
+
+import json
 import logging
+import shutil
 import zlib
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
-import orbax.checkpoint as ocp
 
 from detect import variables
 from detect.engine.step import State
 from detect.errors import UserError
+from detect.files import write_json
 from detect.progress import log
+
+RECORD_FILE = "record.json"
+LATEST_KEPT = 2
 
 # Orbax warns at every save that it has no OCDBT files to merge, though it was told to write none.
 logging.getLogger("absl").addFilter(lambda record: "merge of OCDBT" not in str(record.msg))
@@ -24,91 +33,113 @@ class Best(NamedTuple):
     scores: dict[str, Any]
 
 
-class _DamagedError(Exception):
-    pass
+def saved_steps(directory: Path) -> list[int]:
+    """The steps whose saving ended, newest first."""
+    folders = directory.iterdir() if directory.is_dir() else ()
+    whole = (f for f in folders if f.name.isdecimal() and (f / RECORD_FILE).exists())
+    return sorted((int(folder.name) for folder in whole), reverse=True)
 
 
 class Checkpoints:
-    """One replica of the state, as arrays by path, so that it opens on any number of devices."""
+    """One replica of the state as arrays by path, which opens on any number of devices.
+
+    Only one host uses this, and Orbax is told not to wait for the others.
+    """
 
     def __init__(self, directory: Path) -> None:
-        policies = ocp.checkpoint_managers
-
-        # Of the checkpoints that were the best when they were saved, the latest is the best.
-        def rank(metrics: dict[str, int]) -> int:
-            return metrics["rank"]
-
-        best = policies.BestN(get_metric_fn=rank, n=1)
-        options = ocp.CheckpointManagerOptions(
-            best_fn=rank,
-            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
-            cleanup_tmp_directories=True,
-        )
-        handlers = {
-            # Orbax finds its OCDBT files by a glob, which fails under a folder named `run [1]`.
-            "state": ocp.PyTreeCheckpointHandler(use_ocdbt=False),
-            "record": ocp.JsonCheckpointHandler(),
-        }
         self._directory = directory.resolve()
-        self._manager = ocp.CheckpointManager(
-            self._directory, options=options, item_handlers=handlers
-        )
+        self._writer = ThreadPoolExecutor(1)
+        self._orbax = self._writer.submit(_checkpointer)  # The import takes a second.
+        self._saving: Future | None = None
 
-    def save(self, state: State, best: Best | None) -> None:
-        """Starts to write a state that is on the host. `close` waits for it."""
-        step, arrays = int(state.step), _arrays(state)
-        record = {"best": best and best._asdict(), "checksums": _checksums(arrays)}
-        items = ocp.args.Composite(
-            state=ocp.args.PyTreeSave(arrays), record=ocp.args.JsonSave(record)
-        )
-        metrics = {"rank": step if best and best.step == step else -1}
-        if not self._manager.save(step, args=items, metrics=metrics):
-            raise RuntimeError(f"The checkpoint of step {step} was not saved in {self._directory}.")
+    def save(self, state: State, best: Best | None, then: Callable[[], None]) -> None:
+        """Starts to write a state that is on the host, and calls `then` once it is whole."""
+        self.wait()
+        self._saving = self._writer.submit(self._write, state, best, then)
 
-    def exist(self) -> bool:
-        """Whether there is anything to restore."""
-        return self._manager.latest_step() is not None
+    def wait(self, *, block: bool = True) -> None:
+        """Raises the error of a save that failed. With `block`, one under way ends first."""
+        if self._saving and (block or self._saving.done()):
+            saving, self._saving = self._saving, None
+            saving.result()
 
-    def restore(self, shapes: State) -> tuple[State, Best | None]:
-        """The newest whole checkpoint. Damaged ones that are newer than it are deleted."""
-        steps = sorted(self._manager.all_steps(), reverse=True)
+    def close(self) -> None:
+        """Waits until everything is written."""
+        self._writer.shutdown()
+        self.wait()
+
+    def restore(self, shapes: State) -> tuple[State, Best | None] | None:
+        """The newest whole checkpoint, if any was saved. Damaged ones after it are deleted."""
+        steps = saved_steps(self._directory)
         for position, step in enumerate(steps):
-            try:
-                arrays, record = self._read(step)
-            except _DamagedError as error:
-                log.warning("The checkpoint of step %d is damaged: %s", step, error)
+            if (record := self._whole_record(step)) is None:
+                log.warning("The checkpoint of step %d is damaged, and is passed over.", step)
                 continue
+            arrays = self._orbax.result().restore(self._directory / str(step) / "state")
             expected = {name: leaf.shape for name, leaf in _arrays(shapes).items()}
-            found = {name: leaf.shape for name, leaf in arrays.items()}
-            if differences := expected.items() ^ found.items():
+            if differences := expected.items() ^ {(name, x.shape) for name, x in arrays.items()}:
                 raise UserError(
                     f"The checkpoint in {self._directory} does not fit this model and optimiser: "
                     f"they differ in {min(differences)[0]}. Train in a new workdir."
                 )
-            for damaged in steps[:position]:
-                self._manager.delete(damaged)
+            self._delete_all_but(steps[position:])
             log.info("Resuming from step %d.", step)
             leaves = {path: arrays[_name(path)] for path in variables.flatten(shapes)}
             return variables.replace(shapes, leaves), record["best"] and Best(**record["best"])
-        raise UserError(
-            f"Every checkpoint in {self._directory} is damaged. Restore them from a copy, or train "
-            "in a new workdir."
+        if steps:
+            raise UserError(
+                f"Every checkpoint in {self._directory} is damaged. Restore them from a copy, or "
+                "train in a new workdir."
+            )
+        return None
+
+    def _write(self, state: State, best: Best | None, then: Callable[[], None]) -> None:
+        step = int(state.step)
+        folder = self._directory / str(step)
+        try:
+            shutil.rmtree(folder, ignore_errors=True)  # What a kill left of an earlier try.
+            self._orbax.result().save(folder / "state", _arrays(state))
+            record = {"best": best and best._asdict(), "checksums": _checksums(folder / "state")}
+            write_json(folder / RECORD_FILE, record | {"checksum": _checksum_of_json(record)})
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            shutil.rmtree(folder, ignore_errors=True)
+            raise UserError(
+                f"The checkpoint of step {step} could not be saved in {self._directory}: "
+                f"{error!s:.300}. Any earlier one is whole. Make room, and the same command "
+                "resumes."
+            ) from error
+        self._delete_all_but(
+            [*saved_steps(self._directory)[:LATEST_KEPT], best.step if best else step]
+        )
+        then()
+
+    def _whole_record(self, step: int) -> dict[str, Any] | None:
+        folder = self._directory / str(step)
+        try:
+            record = json.loads((folder / RECORD_FILE).read_bytes())
+        except ValueError:
+            return None
+        whole = record.pop("checksum", None) == _checksum_of_json(record)
+        return (
+            record
+            if whole and record["checksums"].items() <= _checksums(folder / "state").items()
+            else None
         )
 
-    def _read(self, step: int) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        items = ocp.args.Composite(state=ocp.args.PyTreeRestore(), record=ocp.args.JsonRestore())
-        try:
-            restored = self._manager.restore(step, args=items)
-        except Exception as error:  # Orbax and TensorStore have no error type for damage.
-            raise _DamagedError(str(error)[:200]) from error
-        arrays, record = dict(restored["state"]), restored["record"]
-        if _checksums(arrays) != record.get("checksums"):
-            raise _DamagedError("its arrays do not match their checksums.")
-        return arrays, record
+    def _delete_all_but(self, steps: list[int]) -> None:
+        for folder in self._directory.iterdir():
+            if folder.name.isdecimal() and int(folder.name) not in steps:
+                (folder / RECORD_FILE).unlink(missing_ok=True)
+                shutil.rmtree(folder)
 
-    def close(self) -> None:
-        """Waits until everything is written."""
-        self._manager.close()
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp
+
+    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
+    # Orbax finds its OCDBT files by a glob, which fails under a folder named `run [1]`.
+    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _name(path: str) -> str:
@@ -119,7 +150,11 @@ def _arrays(state: State) -> dict[str, Any]:
     return {_name(path): leaf for path, leaf in variables.flatten(state).items()}
 
 
-def _checksums(arrays: dict[str, np.ndarray]) -> dict[str, int]:
-    return {
-        name: zlib.crc32(np.ascontiguousarray(x).view(np.uint8).data) for name, x in arrays.items()
-    }
+def _checksums(folder: Path) -> dict[str, int]:
+    """Orbax restores a flipped bit without complaint, so each file's content is recorded."""
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): zlib.crc32(file.read_bytes()) for file in files}
+
+
+def _checksum_of_json(value: Any) -> int:
+    return zlib.crc32(json.dumps(value).encode())

@@ -1,6 +1,7 @@
 """All about devices: pmap, the layout of a batch, precision and the compilation cache."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ from detect.structures import DEVICE_AXIS, Tree
 COMPILATION_CACHE_BYTES = 2 * 2**30
 DATA_SHARE_OF_MEMORY = 0.25
 DATA_BYTES_ON_CPU = 2 * 2**30
+DETERMINISM = "xla_gpu_deterministic_ops"
 PRECISIONS = ("auto", "bfloat16", "float32")
 
 
@@ -40,6 +42,8 @@ def announce(dtype: np.dtype, required_platform: str | None = None) -> None:
     """Says what will compute, and refuses if that is not the required platform."""
     platform, kind = jax.default_backend(), jax.devices()[0].device_kind
     hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+    if jax.process_index():
+        log.setLevel("WARNING")  # The first host speaks for all.
     log.info("Platform %s: %d x %s%s, in %s.", platform, jax.device_count(), kind, hosts, dtype)
     if required_platform not in (None, platform):
         raise UserError(
@@ -87,9 +91,32 @@ def local_positions(
     )
 
 
-def parallel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`function` on every device at once. Arguments and results lead with this host's devices."""
-    return jax.pmap(function, DEVICE_AXIS, **options)
+def parallel(
+    function: Callable[..., Any],
+    *,
+    donate: tuple[int, ...] = (),
+    static: tuple[int, ...] = (),
+    deterministic: bool = False,
+) -> Callable[..., Any]:
+    """`function` on every device at once. Arguments and results lead with this host's devices.
+
+    `donate` and `static` are positions of arguments. See also `ask_for_determinism`.
+    """
+    mapped = jax.pmap(
+        function, DEVICE_AXIS, donate_argnums=donate, static_broadcasted_argnums=static
+    )
+    if not deterministic or jax.process_count() > 1:
+        return mapped
+    options = {DETERMINISM: True}
+    return jax.jit(mapped, donate_argnums=donate, static_argnums=static, compiler_options=options)
+
+
+def ask_for_determinism() -> None:
+    """Makes every GPU program deterministic, if no device has been used yet.
+
+    Several hosts need this, since pmap takes no compiler options and there it cannot be wrapped.
+    """
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --{DETERMINISM}=true"
 
 
 def compile_ahead(function: Any, *arguments: Any) -> None:

@@ -57,6 +57,10 @@ class Logs:
         ]
         log.info("step %d of %d: %s", step, self._steps, ", ".join(shown))
 
-    def close(self) -> None:
+    def flush(self) -> None:
         """Writes out what TensorBoard still holds."""
+        self._events.flush()
+
+    def close(self) -> None:
+        """Flushes, and ends TensorBoard's thread."""
         self._events.close()

@@ -5,7 +5,7 @@ import functools
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from detect.engine import devices
-from detect.engine.checkpoints import Best, Checkpoints
-from detect.engine.logs import Logs
+from detect.engine import devices, hosts
+from detect.engine.checkpoints import Best
+from detect.engine.journal import Journal, Publish
 from detect.engine.plan import Plan
+from detect.engine.requests import Listener
 from detect.engine.step import Measurements, State, first_state, train_step
-from detect.errors import UserError
-from detect.progress import track
+from detect.errors import Stopped, UserError
+from detect.progress import log, track
 from detect.structures import Task, Tree
 from detect.threads import CORES, ahead
 
@@ -29,81 +30,109 @@ MOST_SKIPPED_IN_A_ROW = 10
 SIZES_LOOKED_AHEAD = 1000
 
 
-def fit(
-    task: Task, plan: Plan, workdir: Path, publish: Callable[[Tree, Tree], None] | None = None
-) -> Best | None:
+def fit(task: Task, plan: Plan, workdir: Path, publish: Publish | None = None) -> Best | None:
     """Trains to the end of the plan, from the latest checkpoint in `workdir` if there is one.
 
-    `publish` receives the parameters and statistics of each checkpoint that is the best so far,
-    or of every checkpoint while there has been no evaluation. Returns the best evaluation.
+    The weights to ship are those of the best evaluation, or the latest while there has been none.
+    Returns the best evaluation, or raises `Stopped` after a signal.
     """
-    positions = devices.local_positions(plan.batch_size, plan.micro_batches)
-
-    @functools.partial(devices.parallel, donate_argnums=0, static_broadcasted_argnums=3)
-    def advance(state: State, examples: Tree, places: Tree, size: Any) -> Tree:
-        return train_step(task, plan, state, examples, places, size)
-
+    shapes = jax.eval_shape(lambda: _first_state(task, plan))
     with contextlib.ExitStack() as stack:
-        checkpoints = stack.enter_context(contextlib.closing(Checkpoints(workdir / "checkpoints")))
-        placed, shapes = devices.shard(positions), jax.eval_shape(lambda: _first_state(task, plan))
-        restored = checkpoints.restore(shapes) if checkpoints.exist() else None
-        start = int(restored[0].step) if restored else 0
-        steps = range(start, plan.steps)
+        stack.enter_context(_explaining_memory(task, plan))
+        journal = stack.enter_context(contextlib.closing(Journal(plan, workdir, publish)))
+        restored = journal.resume(shapes)
+        steps = range(int(restored.step) if restored else 0, plan.steps)
+        stepper = stack.enter_context(contextlib.closing(_Stepper(task, plan, shapes, steps)))
+        if restored is None:
+            restored = hosts.arrays_from_leader(
+                _first_state(task, plan) if hosts.is_leader() else shapes
+            )
+        state, restored = devices.replicate(jax.device_get(restored)), None
+        listener = Listener(60 * plan.checkpoint_minutes)
+        stack.enter_context(listener.catching_signals())
+
+        for index in track(steps, "Training", plan.steps, done=steps.start, lines=False):
+            state, measurements = stepper.advance(state, index)
+            step, requests = index + 1, listener.poll()
+            evaluating = task.evaluate is not None and _due(step, plan.eval_every, plan)
+            saving = evaluating or _due(step, plan.checkpoint_every, plan) or any(requests)
+            if not (saving or _due(step, plan.log_every, plan) or index == 0):
+                continue
+
+            scalars = _fetch(state, measurements) | stepper.speed()
+            _stop_if_stuck(task, index, stepper.positions, state, scalars)
+            on_host = devices.first_replica(state) if saving else None
+            scores = (
+                task.evaluate(*on_host.weights) if task.evaluate and on_host and evaluating else {}
+            )
+            journal.record(step, scalars, measurements.histograms, scores, on_host)
+            if (requests.terminate or requests.interrupt) and step < plan.steps:
+                hosts.from_leader(journal.close)
+                log.info("Stopped after saving step %d. The same command resumes the run.", step)
+                raise Stopped(step, requests.interrupt)
+            if saving:
+                listener.saved()
+            stepper.restart_clock()
+        hosts.from_leader(journal.close)
+    return journal.best
+
+
+class _Stepper:
+    """Feeds the compiled step. Decoding and compiling start at once, on other threads."""
+
+    def __init__(self, task: Task, plan: Plan, shapes: State, steps: range) -> None:
+        self.positions = devices.local_positions(plan.batch_size, plan.micro_batches)
+        self._task, self._batch_size, self._placed = (
+            task,
+            plan.batch_size,
+            devices.shard(self.positions),
+        )
+
+        def step(state: State, examples: Tree, positions: Tree, size: Any) -> Tree:
+            return train_step(task, plan, state, examples, positions, size)
 
         def batch(index: int) -> Tree:
-            return devices.shard(task.batch(index, positions))
+            return devices.shard(task.batch(index, self.positions))
 
         def compile_for(size: Any) -> None:
-            devices.compile_ahead(
-                advance, devices.replica_shapes(shapes), batch(start), placed, size
-            )
+            state = devices.replica_shapes(shapes)
+            devices.compile_ahead(self._step, state, batch(steps.start), self._placed, size)
 
-        # Decoding, compiling and drawing the first weights all go on at once.
-        compiler = ThreadPoolExecutor(max(CORES // 4, 1))
-        stack.callback(compiler.shutdown, cancel_futures=True)
+        self._step = devices.parallel(
+            step, donate=(0,), static=(3,), deterministic=plan.deterministic
+        )
+        self._compiler = ThreadPoolExecutor(max(CORES // 4, 1))
         sizes = dict.fromkeys(map(task.size, [*steps[:SIZES_LOOKED_AHEAD], *steps[-1:]]))
-        compiling = {size: compiler.submit(compile_for, size) for size in sizes}
-        state, best = restored or (jax.device_get(_first_state(task, plan)), None)
-        state, restored = devices.replicate(state), None
+        self._compiling = {size: self._compiler.submit(compile_for, size) for size in sizes}
+        self._batches = ahead(batch, steps, workers=2, depth=4)
+        self._in_flight: deque[jax.Array] = deque(maxlen=STEPS_IN_FLIGHT)
+        self.restart_clock()
 
-        logs = stack.enter_context(contextlib.closing(Logs(workdir, start, plan.steps)))
-        batches = stack.enter_context(contextlib.closing(ahead(batch, steps, workers=2, depth=4)))
-        in_flight: deque[Any] = deque(maxlen=STEPS_IN_FLIGHT)
-        meter = _Meter(plan.batch_size)
+    def advance(self, state: State, index: int) -> tuple[State, Measurements]:
+        """Launches a step, which uses up `state`."""
+        if (size := self._task.size(index)) in self._compiling:
+            self._compiling.pop(size).result()
+        asked = time.perf_counter()
+        examples = next(self._batches)
+        self._waited += time.perf_counter() - asked
+        state, measurements = self._step(state, examples, self._placed, size)
+        self._in_flight.append(measurements.scalars["loss"])
+        self._in_flight[0].block_until_ready()
+        self._steps += 1
+        return state, measurements
 
-        for index in track(steps, "Training", plan.steps, done=start, lines=False):
-            with meter.waiting():
-                examples = next(batches)
-            if (size := task.size(index)) in compiling:
-                compiling.pop(size).result()
-            state, measurements = advance(state, examples, placed, size)
-            in_flight.append(measurements.scalars["loss"])
-            in_flight[0].block_until_ready()
-            meter.steps += 1
+    def restart_clock(self) -> None:
+        self._began, self._waited, self._steps = time.perf_counter(), 0.0, 0
 
-            step = index + 1
-            evaluating = task.evaluate is not None and _due(step, plan.eval_every, plan)
-            saving = evaluating or _due(step, plan.checkpoint_every, plan)
-            if not (saving or _due(step, plan.log_every, plan) or index == start):
-                continue
-            scalars, histograms = _fetch(state, measurements)
-            scalars |= meter.read()
-            _stop_if_stuck(task, index, positions, state, scalars)
-            scores = {}
-            if saving:
-                on_host: State = devices.first_replica(state)
-                if evaluating and task.evaluate:
-                    scores = task.evaluate(*on_host.weights)
-                    if best is None or scores[plan.select_by] >= best.scores[plan.select_by]:
-                        best = Best(step, scores)
-            # The log and the model come first: a kill before the checkpoint repeats both.
-            logs.write(step, scalars, scores, histograms)
-            if saving:
-                if publish and (best is None or best.step == step):
-                    publish(*on_host.weights)
-                checkpoints.save(on_host, best)
-            meter = _Meter(plan.batch_size)
-    return best
+    def speed(self) -> dict[str, float]:
+        """Since the clock was restarted, compiling included."""
+        seconds = time.perf_counter() - self._began
+        rate = self._steps * self._batch_size / seconds
+        return {"images_per_second": rate, "data_wait_share": self._waited / seconds}
+
+    def close(self) -> None:
+        self._batches.close()
+        self._compiler.shutdown(cancel_futures=True)
 
 
 def _first_state(task: Task, plan: Plan) -> State:
@@ -116,11 +145,9 @@ def _due(step: int, every: int, plan: Plan) -> bool:
     return step % every == 0 or step == plan.steps
 
 
-def _fetch(
-    state: State, measurements: Measurements
-) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _fetch(state: State, measurements: Measurements) -> dict[str, Any]:
     scalars = devices.first_replica(measurements.scalars | {"skipped_steps": state.skipped})
-    return {name: x.item() for name, x in scalars.items()}, jax.device_get(measurements.histograms)
+    return {name: x.item() for name, x in scalars.items()}
 
 
 def _stop_if_stuck(
@@ -139,22 +166,21 @@ def _stop_if_stuck(
     )
 
 
-class _Meter:
-    """The speed of training since it was made."""
-
-    def __init__(self, batch_size: int) -> None:
-        self.steps, self._batch_size = 0, batch_size
-        self._began, self._waited = time.perf_counter(), 0.0
-
-    @contextlib.contextmanager
-    def waiting(self) -> Any:
-        began = time.perf_counter()
+@contextlib.contextmanager
+def _explaining_memory(task: Task, plan: Plan) -> Iterator[None]:
+    try:
         yield
-        self._waited += time.perf_counter() - began
-
-    def read(self) -> dict[str, float]:
-        seconds = time.perf_counter() - self._began
-        return {
-            "images_per_second": self.steps * self._batch_size / seconds,
-            "data_wait_share": self._waited / seconds,
-        }
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if (
+            not isinstance(error, MemoryError)
+            and "out of memory" not in str(error).lower()
+            and "RESOURCE_EXHAUSTED" not in str(error)
+        ):
+            raise
+        raise UserError(
+            f"Out of memory with a batch of {plan.batch_size} in {plan.micro_batches} "
+            f"micro-batches on {jax.device_count()} devices, at input size "
+            f"{task.size(plan.steps - 1)}. Keep the batch with "
+            f"--config.train.micro_batches={2 * plan.micro_batches}, or lower train.batch_size or "
+            "model.image_size, or set data.keep_on_device=False."
+        ) from error

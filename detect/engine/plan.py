@@ -25,6 +25,8 @@ class Plan:
         log_every: Steps between entries in the logs.
         eval_every: Steps between evaluations, each of which is also saved.
         checkpoint_every: Steps between checkpoints.
+        checkpoint_minutes: A checkpoint is also taken after this long without one, unless 0.
+        deterministic: Whether a GPU must give the same bits each time, at some cost in speed.
         select_by: The score whose highest value marks the best checkpoint.
     """
 
@@ -40,4 +42,6 @@ class Plan:
     log_every: int = 100
     eval_every: int = 1000
     checkpoint_every: int = 1000
+    checkpoint_minutes: float = 0.0
+    deterministic: bool = False
     select_by: str = "score"

@@ -8,7 +8,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from detect import components, variables
+from detect import buckets, components, variables
 from detect.errors import UserError
 from detect.files import read_versioned, write_json, write_whole
 from detect.models.spec import Spec
@@ -46,6 +46,7 @@ def load(path: Path, trust: Collection[str] = ()) -> Stored:
     A spec that names code outside this package is refused, unless `trust` holds that module or
     that `module:function`.
     """
+    path = buckets.local(path, without="checkpoints")
     directory = next((d for d in (path, path / "model") if (d / SPEC_FILE).is_file()), None)
     if directory is None:
         raise UserError(

@@ -133,7 +133,7 @@ def test_mistakes_stop_before_training(photos, tmp_path, monkeypatch):
 
 
 def test_other_work_is_never_overwritten(photos, tmp_path):
-    with RunDirectory(tmp_path).locked():
+    with RunDirectory(tmp_path).opened():
         assert "Another run" in refusal(*command(photos, tmp_path))
     (tmp_path / "model").mkdir()
     assert "would overwrite its model" in refusal(*command(photos, tmp_path))

@@ -27,9 +27,9 @@ def gradient_and_losses(task, plan, workdir):
         task._replace(evaluate=None, init=lambda key: start),
         plan,
         workdir,
-        lambda params, _: published.append(params),
+        published.append,
     )
-    gradient = jax.tree.leaves(jax.tree.map(np.subtract, start[0], published[0]))
+    gradient = jax.tree.leaves(jax.tree.map(np.subtract, start[0], published[0][0]))
     losses = [entry["loss"] for entry in read_metrics(workdir)]
     return {
         "gradient": np.concatenate([leaf.ravel() for leaf in gradient]).tolist(),

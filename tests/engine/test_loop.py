@@ -1,3 +1,4 @@
+import errno
 import functools
 import shutil
 
@@ -10,8 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from detect import UserError, variables
-from detect.engine import adamw, cosine, piecewise, polynomial, sgd
+from detect.engine import adamw, checkpoints, cosine, piecewise, polynomial, sgd
 from detect.engine.loop import fit
+from detect.files import write_json
 from detect.structures import Loss, Task
 from tests.engine import toy
 from tests.helpers import read_metrics
@@ -22,8 +24,8 @@ UNSCORED = toy.TASK._replace(evaluate=None)
 def train(task, workdir, **settings):
     """The weights that were published, each by path."""
     published = []
-    fit(task, toy.plan(**settings), workdir, lambda *w: published.append(variables.flatten(w)))
-    return published
+    fit(task, toy.plan(**settings), workdir, published.append)
+    return [variables.flatten(weights) for weights in published if weights]
 
 
 def assert_same(a, b):
@@ -56,7 +58,7 @@ def test_each_size_compiles_once(tmp_path):
         traced.append(arguments[-1])
         return toy.loss(*arguments)
 
-    def publish(*weights):  # After step 2, when both sizes have run.
+    def publish(weights):  # After step 2, when both sizes have run.
         if not listening:
             listening.append(jax.monitoring.register_event_duration_secs_listener(listen))
 
@@ -83,7 +85,7 @@ def test_resuming_is_exact_under_a_bracketed_name(tmp_path):
     losses = [entry["loss"] for entry in read_metrics(workdir)]
     shutil.rmtree(workdir / "checkpoints" / "10")
     resumed = train(UNSCORED, workdir, **settings)
-    assert len(resumed) == 1
+    assert len(resumed) == 2  # Step 8 again, then step 10.
     assert_same(resumed[-1], whole[-1])
     assert [entry["loss"] for entry in read_metrics(workdir)] == losses
 
@@ -158,3 +160,28 @@ def test_schedules():
     drops = piecewise(steps, 100, boundaries=[0.8], factors=[0.1], warmup=0.2, warmup_power=4)
     assert_allclose(drops, [0.05**4, 0.5**4, 1, 1, 0.1, 0.1], rtol=1e-5)
     assert_allclose(polynomial(jnp.array(50), 100), 0.5**4)
+
+
+def test_a_save_that_fails_is_an_error_and_spares_the_one_before(tmp_path, monkeypatch):
+    def full_disk(path, record):
+        if path.parent.name == "4":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_json(path, record)
+
+    monkeypatch.setattr(checkpoints, "write_json", full_disk)
+    with pytest.raises(UserError, match=r"step 4 could not be saved.*No space left"):
+        train(slope_task([1] * 10), tmp_path, checkpoint_every=2)
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["2"]
+
+
+def test_running_out_of_memory_says_what_to_lower(tmp_path):
+    def loss(params, stats, x, *_):
+        huge = jnp.sort(jnp.arange(2.0**23)[:, None] * jnp.arange(2.0**23) * x[0])[1, 1]
+        return Loss({"loss": params["w"] * huge}, jnp.ones(1), {}), stats
+
+    with pytest.raises(UserError, match=r"Out of memory .*micro_batches=2"):
+        train(slope_task([1] * 10)._replace(loss=loss), tmp_path)
+
+
+def test_asking_for_determinism_changes_no_result(tmp_path):
+    assert_same(*(train(UNSCORED, tmp_path / str(x), deterministic=x)[-1] for x in (False, True)))

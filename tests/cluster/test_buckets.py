@@ -1,0 +1,160 @@
+"""Runs and data on a fake bucket, which has whole objects and nothing else."""
+
+import contextlib
+import io
+import time
+
+import fsspec
+import platformdirs
+import pytest
+from etils import epath
+
+import detect
+from detect import UserError, buckets
+from detect.engine.checkpoints import RECORD_FILE
+from tests.cluster.processes import train_words
+from tests.helpers import cli_json
+
+PAUSE = 0.02
+
+
+class Bucket(fsspec.AbstractFileSystem):
+    """No append, rename, lock or empty folder, and each name takes only so many writes a second."""
+
+    protocol, cachable = ("gs", "gcs"), False
+
+    def __init__(self):
+        super().__init__()
+        self.objects, self.writes, self.fails_on = {}, [], None
+
+    def ls(self, path, detail=True, **_):
+        prefix = self._strip_protocol(path) + "/"
+        names = {
+            prefix + name.removeprefix(prefix).split("/")[0]
+            for name in list(self.objects)
+            if name.startswith(prefix)
+        }
+        return [self.info(name) for name in names] if detail else list(names)
+
+    def info(self, path, **_):
+        path = self._strip_protocol(path)
+        if path in self.objects:
+            content, written = self.objects[path]
+            return {
+                "name": path,
+                "type": "file",
+                "size": len(content),
+                "mtime": round(written / PAUSE),
+            }
+        if self.ls(path, detail=False):
+            return {"name": path, "type": "directory", "size": 0}
+        raise FileNotFoundError(path)
+
+    def _open(self, path, mode, **_):
+        assert mode in ("rb", "wb")
+        if mode == "rb":
+            self.info(path)
+            return io.BytesIO(self.objects[path][0])
+        if self.fails_on and self.fails_on in path:
+            raise ConnectionError("The network is down.")
+        return self._upload(path)
+
+    @contextlib.contextmanager
+    def _upload(self, path):
+        yield (buffer := io.BytesIO())
+        self.store(path, buffer.getvalue())
+
+    def store(self, path, content):
+        assert time.monotonic() - self.objects.get(path, (b"", 0))[1] >= PAUSE, f"{path}: too soon"
+        self.objects[path] = content, time.monotonic()
+        self.writes.append(path)
+
+    def rm(self, path, **_):
+        self.info(path)
+        del self.objects[self._strip_protocol(path)]
+
+    def mv(self, *_, **__):
+        raise AssertionError("A bucket cannot rename.")
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    fake = Bucket()
+    monkeypatch.setenv("EPATH_USE_TF", "0")
+    monkeypatch.setattr(epath.backend.fsspec_backend, "_get_filesystem", lambda name: fake)
+    monkeypatch.setattr(buckets, "SECONDS_BETWEEN_WRITES", PAUSE * 1.1)
+    monkeypatch.setattr(buckets, "SECONDS_BETWEEN_RENEWALS", 0.3)
+    return fake
+
+
+@pytest.fixture
+def new_machine(monkeypatch, tmp_path_factory):
+    """Each call leaves the local disk behind."""
+
+    def move():
+        disk = tmp_path_factory.mktemp("disk")
+        monkeypatch.setattr(platformdirs, "user_cache_path", lambda *_, **__: disk)
+
+    move()
+    return move
+
+
+def test_a_run_on_a_bucket_survives_the_loss_of_its_machine(bucket, new_machine, photos, tmp_path):
+    for file in filter(lambda path: path.is_file(), photos.rglob("*")):
+        bucket.store(f"b/photos [v2]/{file.relative_to(photos).as_posix()}", file.read_bytes())
+    words = train_words("ssd", "gs://b/photos [v2]", "gs://b/runs/a")
+
+    bucket.fails_on = "checkpoints/10/state/params"
+    with pytest.raises(AssertionError, match="network is down"):
+        cli_json(*words)
+    assert f"b/runs/a/checkpoints/10/{RECORD_FILE}" not in bucket.objects
+    bucket.fails_on, bucket.writes = None, []
+    bucket.store("b/runs/a/.lease", b"of a run that was killed")
+    new_machine()
+    scores = cli_json(*words)
+
+    assert not any("checkpoints/5/" in path for path in bucket.writes)  # It resumed from there.
+    assert [path for path in bucket.writes if "checkpoints/10/" in path][-1].endswith(RECORD_FILE)
+    assert scores == cli_json(*train_words("ssd", photos, tmp_path))
+    for name in ("model/weights.safetensors", "model/model.json"):
+        assert bucket.objects[f"b/runs/a/{name}"][0] == (tmp_path / name).read_bytes()
+    assert bucket.objects["b/runs/a/metrics.jsonl"][0].count(b"\n") == 10
+    assert "b/runs/a/report.html" in bucket.objects and "b/runs/a/.lease" not in bucket.objects
+    new_machine()
+    assert cli_json("eval", "gs://b/runs/a")["per_class"] == scores["per_class"]
+    assert detect.load("gs://b/runs/a").classes == ("circle", "cross", "ring")
+
+
+def test_a_live_run_keeps_its_lease_and_sends_its_logs(bucket, new_machine):
+    first = buckets.Mirror("gs://b/run", "write")
+    new_machine()
+    with first.leased():
+        (first.folder / "metrics.jsonl").write_bytes(b"{}")
+        with (
+            pytest.raises(UserError, match="Another run is writing"),
+            buckets.Mirror("gs://b/run", "write").leased(),
+        ):
+            pass
+        time.sleep(0.5)
+        assert "b/run/metrics.jsonl" in bucket.objects
+
+
+def test_a_run_that_lost_its_lease_writes_nothing(bucket, new_machine):
+    mirror = buckets.Mirror("gs://b/run", "write")
+    with mirror.leased():
+        bucket.store("b/run/.lease", b"another run's")
+        (mirror.folder / "scores.json").write_bytes(b"{}")
+        with pytest.raises(UserError, match="taken over"):
+            mirror.push()
+    assert bucket.objects.keys() == {"b/run/.lease"}
+
+
+def test_a_copy_follows_the_bucket(bucket, new_machine):
+    bucket.store("b/d/old/a.txt", b"1"), bucket.store("b/d/b.txt", b"2")
+    folder = buckets.local("gs://b/d/")
+    time.sleep(2 * PAUSE)
+    bucket.rm("b/d/old/a.txt"), bucket.store("b/d/b.txt", b"3")
+    assert buckets.local("gs://b/d") == folder
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"b.txt": b"3"}
+    with pytest.raises(UserError, match="no such"):
+        buckets.local("gs://b/nothing")
