@@ -41,11 +41,10 @@ def used_classes(samples: Samples) -> list[int]:
     return np.union1d(samples.labels, samples.image_labels[samples.image_labels >= 0]).tolist()
 
 
-def score(metric: str, truth: Samples, results: Results, tree: Mapping[str, Any]) -> dict[str, Any]:
-    """`metrics.score` over the nodes that the truth uses, which are all that `results` may have.
+def as_scored(truth: Samples, results: Results, tree: Mapping[str, Any]) -> tuple[Samples, Results]:
+    """Both, with the nodes that the truth uses for classes. `results` may have no others.
 
-    An object also counts as each of its ancestors among those. For a detector, `map_with_boxes`
-    and `map_without_boxes` divide the classes by whether training had a box of them or below them.
+    An object also counts as each of its ancestors among those nodes.
     """
     nodes, paths = np.array(used_classes(truth)), WordTree(tree["parents"]).paths
     lookup = np.full(len(truth.classes) + 1, -1, np.int32)
@@ -60,10 +59,19 @@ def score(metric: str, truth: Samples, results: Results, tree: Mapping[str, Any]
         image_labels=lookup[truth.image_labels],
         **columns | {"labels": counts_as[box, level]},
     )
-    scores = metrics.score(metric, truth, results._replace(labels=lookup[results.labels]))
+    return truth, results._replace(labels=lookup[results.labels])
+
+
+def score(metric: str, truth: Samples, results: Results, tree: Mapping[str, Any]) -> dict[str, Any]:
+    """`metrics.score` of what `as_scored` gives.
+
+    For a detector, `map_with_boxes` and `map_without_boxes` divide the classes by whether training
+    had a box of them or below them.
+    """
+    scores = metrics.score(metric, *as_scored(truth, results, tree))
     if "per_class" not in scores or tree["with_boxes"] is None:
         return scores
-    had_boxes = np.isin(nodes, paths[tree["with_boxes"]])
+    had_boxes = np.isin(used_classes(truth), WordTree(tree["parents"]).paths[tree["with_boxes"]])
     for name, chosen in (("map_with_boxes", had_boxes), ("map_without_boxes", ~had_boxes)):
         precisions = [
             ap
