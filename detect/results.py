@@ -12,3 +12,7 @@ class Results(NamedTuple):
     boxes: np.ndarray  # (k, 4) x1, y1, x2, y2 in continuous pixels of the upright picture
     scores: np.ndarray  # (k,)
     labels: np.ndarray  # (k,) int, indices into the truth's classes
+
+    def take(self, chosen: np.ndarray) -> "Results":
+        """The detections at `chosen`, which holds indices or is a mask."""
+        return Results(*(column[chosen] for column in self))

@@ -5,9 +5,14 @@ import numpy as np
 from detect.results import Results
 
 
+def best(results: Results, k: int) -> Results:
+    """Each picture's `k` best-scoring results, picture by picture."""
+    results = results.take(np.lexsort((-results.scores, results.rows)))
+    rank = np.arange(len(results.rows)) - np.searchsorted(results.rows, results.rows)
+    return results.take(rank < k)
+
+
 def top_k(image_labels: np.ndarray, results: Results, k: int) -> float:
     """The share of pictures whose label is among their `k` best-scoring results."""
-    order = np.lexsort((-results.scores, results.rows))
-    rows, labels = results.rows[order], results.labels[order]
-    rank = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    return len(np.unique(rows[(rank < k) & (labels == image_labels[rows])])) / len(image_labels)
+    rows, _, _, labels = best(results, k)
+    return len(np.unique(rows[labels == image_labels[rows]])) / len(image_labels)

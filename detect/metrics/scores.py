@@ -34,7 +34,7 @@ def score(metric: str, truth: Truth, results: Results) -> dict[str, Any]:
     """
     if metric not in METRICS:
         raise UserError(f"There is no metric {metric!r}. {suggest(metric, METRICS)}")
-    results = _checked(results, truth)
+    results = checked(results, truth)
     labelled = truth.image_labels >= 0
     if not labelled.all() if metric == "top1" else labelled.any():
         wanted = "a label for each picture" if metric == "top1" else "boxes, not labels of pictures"
@@ -48,8 +48,7 @@ def score(metric: str, truth: Truth, results: Results) -> dict[str, Any]:
     if metric == "coco":
         precisions, recalls, extras["stats"] = coco.evaluate(truth, results)
     else:
-        average = voc.eleven_point if metric == "voc07" else voc.all_points
-        precisions, recalls = voc.evaluate(truth, results, average)
+        precisions, recalls = voc.evaluate(truth, results, voc.average_of(metric))
     present = ~np.isnan(precisions)
     return {
         "metric": metric,
@@ -81,7 +80,7 @@ def describe(scores: dict[str, Any]) -> str:
     return METRICS[scores["metric"]] + "\n" + "\n\n".join(tables)
 
 
-def _checked(results: Results, truth: Truth) -> Results:
+def checked(results: Results, truth: Truth) -> Results:
     """The results in double precision, once their indices are known to fit the truth."""
     rows, labels = np.asarray(results.rows, np.int64), np.asarray(results.labels, np.int64)
     for name, values, known in (("rows", rows, truth.ids), ("labels", labels, truth.classes)):

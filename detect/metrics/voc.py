@@ -1,6 +1,6 @@
 """Average precision by the rules of the PASCAL VOC devkit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -9,15 +9,18 @@ from detect.results import Results
 
 IOU_THRESHOLD = 0.5
 
+Average = Callable[[np.ndarray, np.ndarray], float]
+"""(recall, precision) -> average precision."""
+
 # As in the Python port of the devkit, behind most published figures. Three of these lie one
 # rounding error above their tenth, so a recall of exactly 0.3, 0.6 or 0.7 does not reach them.
 _RECALL_POINTS = np.arange(0, 1.1, 0.1)
+_PAIRS_AT_ONCE = 2**14
 
 
 def eleven_point(recall: np.ndarray, precision: np.ndarray) -> float:
     """VOC2007: the mean over recalls 0, 0.1, ..., 1 of the best precision there or beyond."""
-    best = np.append(_envelope(precision), 0.0)
-    return float(best[np.searchsorted(recall, _RECALL_POINTS)].mean())
+    return float(precision_at(_RECALL_POINTS, recall, precision).mean())
 
 
 def all_points(recall: np.ndarray, precision: np.ndarray) -> float:
@@ -25,61 +28,101 @@ def all_points(recall: np.ndarray, precision: np.ndarray) -> float:
     return float(np.diff(recall, prepend=0.0) @ _envelope(precision))
 
 
-def evaluate(
-    truth: Truth, results: Results, average: Callable[[np.ndarray, np.ndarray], float]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each class's average precision and final recall, or NaN if it has no box that counts.
+def average_of(metric: str) -> Average:
+    """How a metric averages precision at one IoU."""
+    return eleven_point if metric == "voc07" else all_points
 
-    A detection goes to the box of its class that it overlaps most, with no second choice. The
-    best-scored one there is a hit and the rest are misses, but on a difficult box or a crowd
-    region they are neither.
-    """
-    ignored = truth.difficult | truth.crowd
-    order = np.lexsort((-results.scores, results.labels))
-    matches = _best_boxes(truth, results)[order]
-    counted = ~np.append(ignored, False)[matches]
-    matches, labels = matches[counted], results.labels[order][counted]
-    hits = np.zeros(len(matches), bool)
-    hits[np.unique(matches, return_index=True)[1]] = True
-    hits &= matches >= 0
 
-    wanted = np.bincount(truth.labels[~ignored], minlength=len(truth.classes))
-    starts = np.searchsorted(labels, np.arange(len(wanted) + 1))
+def precision_at(points: np.ndarray, recall: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """The best precision at each of these recalls or beyond, or 0 where it is never reached."""
+    return np.append(_envelope(precision), 0.0)[np.searchsorted(recall, points)]
+
+
+def evaluate(truth: Truth, results: Results, average: Average) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's average precision and final recall, or NaN if it has no box that counts."""
+    results, objects, overlaps = match(truth, results)
+    hits = first_claims(objects, overlaps >= IOU_THRESHOLD)
+    wanted = np.bincount(truth.labels[counted(truth)], minlength=len(truth.classes))
     precisions, recalls = np.full((2, len(wanted)), np.nan)
-    for label in np.flatnonzero(wanted):
-        found = np.cumsum(hits[starts[label] : starts[label + 1]])
-        precisions[label] = average(found / wanted[label], found / np.arange(1, len(found) + 1))
-        recalls[label] = found.max(initial=0) / wanted[label]
+    for label, recall, precision in curves(results.labels, hits, wanted):
+        precisions[label], recalls[label] = average(recall, precision), recall.max(initial=0)
     return precisions, recalls
 
 
-def _best_boxes(truth: Truth, results: Results) -> np.ndarray:
-    """Each detection's best true box (the first on ties), or -1 below the threshold."""
-    keys = picture_of_each_box(truth) * len(truth.classes) + truth.labels
-    order = np.argsort(keys, kind="stable")
-    wanted = results.rows * len(truth.classes) + results.labels
-    first, end = np.searchsorted(keys[order], [wanted, wanted + 1])
-    best, overlaps = np.full(len(wanted), -1), np.zeros(len(wanted))
-    # Round k tries every detection on its k-th candidate, so memory stays linear in a crowd.
-    active, k = np.flatnonzero(first < end), 0
-    while len(active):
-        boxes = order[first[active] + k]
-        overlap = _overlap(results.boxes[active], truth.boxes[boxes], truth.crowd[boxes])
-        better = overlap > overlaps[active]
-        best[active[better]], overlaps[active[better]] = boxes[better], overlap[better]
-        k += 1
-        active = active[first[active] + k < end[active]]
-    return np.where(overlaps >= IOU_THRESHOLD, best, -1)
+def counted(truth: Truth) -> np.ndarray:
+    """Which true boxes must be found: all but difficult ones and crowd regions."""
+    return ~(truth.difficult | truth.crowd)
+
+
+def match(truth: Truth, results: Results) -> tuple[Results, np.ndarray, np.ndarray]:
+    """The detections that count, best first, each with its true box (or -1) and their overlap.
+
+    A detection goes to the box of its class that it overlaps most, with no second choice. One that
+    matches a difficult box or a crowd region is neither hit nor miss, and is left out.
+    """
+    count = len(truth.classes)
+    objects, overlaps = closest(
+        truth,
+        picture_of_each_box(truth) * count + truth.labels,
+        results.boxes,
+        results.rows * count + results.labels,
+    )
+    ignored = (overlaps >= IOU_THRESHOLD) & ~np.append(counted(truth), True)[objects]
+    order = np.argsort(-results.scores, kind="stable")
+    order = order[~ignored[order]]
+    return results.take(order), objects[order], overlaps[order]
+
+
+def first_claims(objects: np.ndarray, claims: np.ndarray) -> np.ndarray:
+    """Which detections, among those where `claims` is true, are the first on their true box."""
+    first = np.zeros(len(objects), bool)
+    first[np.flatnonzero(claims)[np.unique(objects[claims], return_index=True)[1]]] = True
+    return first
+
+
+def curves(
+    labels: np.ndarray, hits: np.ndarray, wanted: np.ndarray
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """For each class with `wanted` boxes, the recall and precision after each of its detections."""
+    # NumPy sorts small integers by radix.
+    order = np.argsort(labels.astype(np.min_scalar_type(len(wanted))), kind="stable")
+    ends = np.cumsum(np.bincount(labels, minlength=len(wanted)))
+    for label, own in enumerate(np.split(hits[order], ends[:-1])):
+        if wanted[label]:
+            found = np.cumsum(own)
+            yield label, found / wanted[label], found / np.arange(1, len(found) + 1)
+
+
+def closest(
+    truth: Truth, true_keys: np.ndarray, boxes: np.ndarray, keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The true box with the same key that each box overlaps most, and that overlap.
+
+    It is the first on ties, and -1 if none overlaps.
+    """
+    order = np.argsort(true_keys, kind="stable")
+    first, end = np.searchsorted(true_keys[order], [keys, keys + 1])
+    best, overlaps = np.full(len(keys), -1), np.zeros(len(keys))
+    # Boxes with equally many candidates go together, in parts that fit the processor's cache.
+    for count in np.unique((end - first)[end > first]):
+        group = np.flatnonzero(end - first == count)
+        for part in np.array_split(group, len(group) * count // _PAIRS_AT_ONCE + 1):
+            candidates = order[first[part, None] + np.arange(count)]
+            true = truth.boxes.take(candidates, axis=0)
+            overlap = _overlap(boxes[part, None], true, truth.crowd[candidates])
+            choice = np.arange(len(part)), overlap.argmax(axis=1)
+            best[part], overlaps[part] = candidates[choice], overlap[choice]
+    return np.where(overlaps > 0, best, -1), overlaps
 
 
 def _overlap(found: np.ndarray, true: np.ndarray, crowd: np.ndarray) -> np.ndarray:
-    """IoU row by row. Mostly inside a crowd region counts as the least overlap that matches."""
-    sides = np.minimum(found[:, 2:], true[:, 2:]) - np.maximum(found[:, :2], true[:, :2])
-    shared = sides.clip(0).prod(axis=1)
-    own, other = ((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (found, true))
-    whole = np.where(crowd, own, own + other - shared)
-    overlap = np.divide(shared, whole, out=np.zeros(len(shared)), where=shared > 0)
-    return np.where(crowd, overlap.clip(max=IOU_THRESHOLD), overlap)
+    """IoU, broadcast. Mostly inside a crowd region counts as the least overlap that matches."""
+    (x1, y1, x2, y2), (u1, v1, u2, v2) = np.moveaxis(found, -1, 0), np.moveaxis(true, -1, 0)
+    width, height = np.minimum(x2, u2) - np.maximum(x1, u1), np.minimum(y2, v2) - np.maximum(y1, v1)
+    shared, own = width.clip(0) * height.clip(0), (x2 - x1) * (y2 - y1)
+    whole = np.where(crowd, own, own + (u2 - u1) * (v2 - v1) - shared)
+    overlap = np.divide(shared, whole, out=np.zeros(shared.shape), where=shared > 0)
+    return np.minimum(overlap, IOU_THRESHOLD, out=overlap, where=crowd)
 
 
 def _envelope(precision: np.ndarray) -> np.ndarray:
