@@ -2,27 +2,31 @@
 
 import functools
 import json
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from detect import components
+from detect import buckets, components, hierarchy, runs
 from detect.data import Samples
 from detect.engine import devices
-from detect.files import write_whole
+from detect.engine.logs import METRICS_FILE
+from detect.errors import UserError
+from detect.files import read_versioned, write_whole
 from detect.inference import unstack
-from detect.report import scenes
-from detect.report.draw import class_colour
-from detect.report.markup import tag
+from detect.report import comparison, evidence, page, run_page, scenes
+from detect.report.record import Record
 from detect.report.scenes import Scene
 from detect.results import Results
-from detect.settings import Config
+from detect.settings import Config, flatten
 from detect.structures import Example, Targets, Task, Tree
 
 FORMAT_VERSION = 1
 PAGE_FILE = "report.html"
+COMPARISON_FILE = "comparison.html"
 EVIDENCE_FILE = "report.json"
 EXAMPLES_SHOWN = 8
 
@@ -41,17 +45,18 @@ def augmented_batch(config: Config, task: Task) -> list[Scene]:
 
     @jax.jit
     def seen(seed: Tree, position: Tree, example: Example) -> tuple[Tree, Targets]:
+        # The key that the train step gives this example at step 0, and the task's split of it.
         key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), 0), position)
         pixels, targets = augment(jax.random.split(key)[0], example, task.size(0))
         return pixels.round().clip(0, 255).astype(np.uint8), targets
 
     def show(position: int, example: Example, name: str) -> Scene:
         pixels, targets = jax.device_get(seen(np.uint32(config["seed"]), position, example))
-        labels = targets.labels[targets.mask]
-        colours = ["#{:02x}{:02x}{:02x}".format(*class_colour(label)) for label in labels]
-        boxes = scenes.marks(targets.boxes[targets.mask], [classes[x] for x in labels], colours)
-        label = f"{classes[targets.image_label]}: " if targets.image_label >= 0 else ""
-        return scenes.scene(pixels, label + Path(name).name, boxes)
+        marks = scenes.class_marks(
+            targets.boxes[targets.mask], targets.labels[targets.mask], classes
+        )
+        label = classes[targets.image_label] if targets.image_label >= 0 else ""
+        return scenes.scene(pixels, name, label, marks)
 
     names = task.describe(0, positions) if task.describe else [""] * positions.size
     return list(map(show, positions.ravel()[:EXAMPLES_SHOWN], unstack(examples), names))
@@ -65,8 +70,66 @@ def write_for_run(
     results: Results | None,
     batch: list[Scene] | None,
 ) -> None:
-    """Writes a run's page, and beside it what the page takes from the data."""
-    evidence = {"format_version": FORMAT_VERSION, "batch": batch}
-    write_whole(workdir / EVIDENCE_FILE, json.dumps(evidence).encode())
-    page = tag("html", tag("meta", charset="utf-8"), batch and scenes.gallery(batch, "batch"))
-    write_whole(workdir / PAGE_FILE, f"<!doctype html>{page}".encode(errors="backslashreplace"))
+    """Writes the page of a run that is ending, and beside it what the page takes from the data."""
+    analysis = None
+    if samples is not None and results is not None:
+        if tree := config["model"].get("tree"):
+            samples, results = hierarchy.as_scored(samples, results, tree)
+        analysis = evidence.analyse(scores["metric"], samples, results)
+    stored = {
+        "format_version": FORMAT_VERSION,
+        "steps": config["train"]["steps"],
+        "analysis": analysis,
+        "batch": batch or [],
+    }
+    write_whole(workdir / EVIDENCE_FILE, json.dumps(stored).encode())
+    page.save(workdir / PAGE_FILE, run_page.render(_read(workdir, _name(workdir), scores)))
+
+
+def write(locations: Sequence[Path], out: Path | None = None) -> Path:
+    """Writes the page of one run, or the comparison of several, and returns where it is.
+
+    By default one run's page goes in its directory, unless that is on a bucket.
+    """
+    workdirs = {place: buckets.local(place, without="checkpoints") for place in locations}
+    distinct = len({*map(_name, workdirs)}) == len(workdirs)
+    records = [
+        _read(workdir, _name(place) if distinct else buckets.url_of(place) or str(place))
+        for place, workdir in workdirs.items()
+    ]
+    if len(records) > 1:
+        out, content = out or Path(COMPARISON_FILE), comparison.render(records)
+    else:
+        home = Path() if buckets.url_of(locations[0]) else locations[0]
+        out, content = out or home / PAGE_FILE, run_page.render(records[0])
+    page.save(out, content)
+    return out
+
+
+def _read(workdir: Path, name: str, scores: dict[str, Any] | None = None) -> Record:
+    """What a run directory holds. `scores` stand in for final ones that are not yet written."""
+    if not (workdir / "config.json").exists():
+        raise UserError(f"{name} holds no config.json. Give the workdir of a training run.")
+    config = read_versioned(workdir / "config.json", runs.FORMAT_VERSION)
+    del config["format_version"], config["requested"]
+    steps = config["train"]["steps"]
+    scores = scores or runs.RunDirectory(workdir).final_scores(steps)
+
+    log, kept = workdir / METRICS_FILE, workdir / EVIDENCE_FILE
+    # What follows the last newline is still being written.
+    lines = log.read_bytes().split(b"\n")[:-1] if log.exists() else []
+    stored = read_versioned(kept, FORMAT_VERSION) if kept.exists() else {}
+    current = scores is not None and stored.get("steps") == steps  # A run can be extended.
+    return Record(
+        name=name,
+        settings=flatten(config),
+        log=[json.loads(line) for line in lines],
+        final_scores=scores,
+        analysis=stored["analysis"] if current else None,
+        batch=stored.get("batch", []),
+    )
+
+
+def _name(workdir: Path) -> str:
+    """The last part of its path, also when that is given as a dot."""
+    return Path(os.path.abspath(workdir)).name  # noqa: PTH100 - `resolve` would follow links.

@@ -207,11 +207,4 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="default: RUN/report.html, or comparison.html for several",
     )
-    add(
-        "--trust",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="code that a model may import",
-    )
     return parser

@@ -5,28 +5,31 @@ from typing import Any
 
 from detect import data
 from detect.cli import USER_ERROR, Outcome
+from detect.progress import log
+from detect.report import data_page, page
 
 
 def run(args: Namespace) -> Outcome:
+    config, options = None, {}
     if args.config or args.overrides:
-        return _with_config(args)
-    report = data.inspect(args.data, images=args.images)
-    return Outcome(report, data.describe(report), USER_ERROR if report["errors"] else 0)
+        from detect import assemble, settings  # Data alone is checked without JAX.
 
-
-def _with_config(args: Namespace) -> Outcome:
-    from detect import assemble, settings  # Data alone is checked without JAX.
-
-    config = settings.load(args.config or "finetune", settings.typed(args.overrides))
+        config = settings.load(args.config or "finetune", settings.typed(args.overrides))
+        options = assemble.read_options(config)
     try:
-        dataset = data.read(args.data, images=args.images, **assemble.read_options(config))
+        dataset = data.read(args.data, images=args.images, **options)
     except data.Refused as refusal:
-        report = data.check(refusal.dataset)
-        return Outcome(report, data.describe(report), USER_ERROR)
-    found = assemble.Data(assemble.choose_splits(config, [dataset]), dataset)
-    fit = assemble.coverage(assemble.resolve(config, found), found.splits.train)
-    report = data.check(dataset)
-    return Outcome(report | {"fit": fit}, f"{data.describe(report)}\n\n{_describe(fit)}")
+        dataset = refusal.dataset
+    report, fit = data.check(dataset), ""
+    if config and not report["errors"]:
+        found = assemble.Data(assemble.choose_splits(config, [dataset]), dataset)
+        report["fit"] = assemble.coverage(assemble.resolve(config, found), found.splits.train)
+        fit = _describe(report["fit"])
+    if args.report:
+        page.save(args.report, data_page.render(dataset, report, fit))
+        log.info("The page is %s.", args.report)
+    text = "\n\n".join(filter(None, [data.describe(report), fit]))
+    return Outcome(report, text, USER_ERROR if report["errors"] else 0)
 
 
 def _describe(fit: dict[str, Any]) -> str:

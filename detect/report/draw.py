@@ -10,12 +10,31 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 GOLDEN_RATIO = (1 + 5**0.5) / 2
+SMALLEST_LETTERS = 11
 
 
-def class_colour(label: int) -> tuple[int, int, int]:
-    """A light colour, far in hue from those of the labels near it."""
-    red, green, blue = colorsys.hsv_to_rgb((0.3 + label * GOLDEN_RATIO) % 1, 0.65, 1)
-    return round(255 * red), round(255 * green), round(255 * blue)
+def class_colour(label: int) -> str:
+    """A light colour, far in hue from those of the labels near it, as #rrggbb."""
+    channels = colorsys.hsv_to_rgb((0.3 + label * GOLDEN_RATIO) % 1, 0.6, 1)
+    return "#" + bytes(round(255 * channel) for channel in channels).hex()
+
+
+def place_tags(
+    boxes: np.ndarray, sizes: Sequence[tuple[float, float]], bounds: tuple[float, float]
+) -> list[list[float]]:
+    """The top left corner of each box's tag: at the corner where it hides least of earlier tags.
+
+    `sizes` are the tags' and `bounds` the picture's, as (width, height).
+    """
+    tags = np.zeros((len(boxes), 4))
+    for index, ((x1, y1, x2, y2), size) in enumerate(zip(boxes.tolist(), sizes, strict=True)):
+        tops = (y1 - size[1], y1, y2, y2 - size[1])
+        corners = np.array([(left, top) for left in (x1, x2 - size[0]) for top in tops])
+        low = np.minimum(corners, np.subtract(bounds, size)).clip(0)[:, None]
+        shared = np.minimum(low + size, tags[:index, 2:]) - np.maximum(low, tags[:index, :2])
+        best = low[shared.clip(0).prod(axis=2).sum(axis=1).argmin(), 0]
+        tags[index] = *best, *(best + size)
+    return tags[:, :2].tolist()
 
 
 @functools.cache
@@ -41,20 +60,22 @@ def draw_boxes(
     """
     image = Image.fromarray(picture)
     zoom = max(at_least / max(image.size), 1)
-    width, height = round(image.width * zoom), round(image.height * zoom)
-    image = image.resize((width, height), Image.Resampling.BICUBIC)
-    pen, side = ImageDraw.Draw(image), max(width, height)
-    font, line = _font(max(10, round(side / 50))), max(1, round(side / 300))
+    size = round(image.width * zoom), round(image.height * zoom)
+    image, boxes = image.resize(size, Image.Resampling.BICUBIC), boxes * zoom
+    if not len(boxes):
+        return image
+    # Letters grow with the picture, but not so far that they bury small objects.
+    letters = min(max(size) / 50, np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1)) / 3)
+    letters = max(round(letters), SMALLEST_LETTERS)
+    pen, font, line = ImageDraw.Draw(image), _font(letters), round(letters / 7)
 
-    items = list(zip((boxes * zoom).tolist(), map(class_colour, labels), captions, strict=True))[
-        ::-1
-    ]
-    for box, colour, _ in items:
-        pen.rectangle(box, outline=colour, width=line)
-    for (x, y, *_), colour, caption in items:
-        caption = " ".join(caption.split())
-        tag_width, tag_height = font.getlength(caption) + 2 * line, sum(font.getmetrics())
-        left, top = max(min(x, width - tag_width), 0), y - tag_height if y >= tag_height else y
-        pen.rectangle((left, top, left + tag_width, top + tag_height), fill=colour)
-        pen.text((left + line, top), caption, fill="black", font=font)
+    captions = [" ".join(caption.split()) for caption in captions]
+    sizes = [(font.getlength(caption) + 2 * line, sum(font.getmetrics())) for caption in captions]
+    colours, places = [*map(class_colour, labels)], place_tags(boxes, sizes, size)
+    for index in reversed(range(len(boxes))):
+        pen.rectangle(boxes[index].tolist(), outline=colours[index], width=line)
+    for index in reversed(range(len(boxes))):
+        (left, top), (width, height) = places[index], sizes[index]
+        pen.rectangle((left, top, left + width, top + height), fill=colours[index])
+        pen.text((left + line, top), captions[index], fill="black", font=font)
     return image

@@ -1,0 +1,112 @@
+"""The page about a data set."""
+
+from pathlib import PurePath
+
+import numpy as np
+
+from detect import data
+from detect.data import Dataset, Samples
+from detect.data.checking import Report
+from detect.report import charts, page, scenes
+from detect.report.markup import Html, tag
+from detect.report.page import Section
+from detect.report.scenes import Scene
+
+EXAMPLES_SHOWN = 8
+"""Of each split."""
+COUNTS = {
+    "images": "Pictures",
+    "background": "Background",
+    "boxes": "Boxes",
+    "difficult": "Difficult",
+    "crowd": "Crowd",
+    "most_boxes": "Most in a picture",
+}
+RATIOS = charts.Axis(2.0 ** np.arange(-3, 4), logarithmic=True)
+
+
+def render(dataset: Dataset, report: Report, fit: str = "") -> Html:
+    """The page of a data set and its `data.check`. `fit` says how it suits a config."""
+    splits = report["splits"]
+    figures = {
+        "classes": len(report["classes"]),
+        "splits": len(splits),
+        "repairs": sum(report["repairs"].values()),
+        "refusals": len(report["errors"]),
+    }
+    lead = (
+        page.paragraph(report["source"], report["format"] and f", read as {report['format']}"),
+        page.tiles({name: f"{count:,}" for name, count in figures.items()}),
+    )
+    findings = data.describe(report | {"splits": {}}) or "Nothing was repaired, noted or refused."
+    rows = ([name, *(f"{split[key]:,}" for key in COUNTS)] for name, split in splits.items())
+    sections = [
+        Section("Findings", "Counts below are after repairs.", tag("pre", findings)),
+        Section("Splits", "Splits may overlap.", page.table(["Split", *COUNTS.values()], rows)),
+        Section("Classes", "Boxes, or labelled pictures. The rarest first.", _classes(report)),
+        Section("Fit", "How the boxes suit the config.", fit and tag("pre", fit)),
+    ]
+    if dataset.splits:
+        name = max(dataset.splits, key=lambda name: len(dataset.splits[name]))
+        about = f"In {name}, the largest split."
+        sections.append(Section("Sizes and places", about, _shapes(dataset.splits[name])))
+    galleries = [
+        (tag("h3", name), scenes.gallery(examples, f"split{index}"))
+        for index, (name, samples) in enumerate(dataset.splits.items())
+        if (examples := _examples(samples))
+    ]
+    sections.append(Section("Examples", "Evenly spaced, as they were read.", galleries))
+    title = PurePath(report["source"]).name or report["source"]
+    return page.document("Data set", title, lead, sections)
+
+
+def _classes(report: Report) -> Html | None:
+    splits = report["splits"].values()
+    counts = [split.get("images_per_class", split["boxes_per_class"]) for split in splits]
+    most = [max(own.values(), default=0) or 1 for own in counts]
+    names = sorted(report["classes"], key=lambda name: sum(own[name] for own in counts))
+    rows = (
+        [
+            name,
+            *(
+                page.bar(own[name] / top, f"{own[name]:,}")
+                for own, top in zip(counts, most, strict=True)
+            ),
+        ]
+        for name in names
+    )
+    return page.table(["Class", *report["splits"]], rows)
+
+
+def _shapes(samples: Samples) -> Html | None:
+    boxes, pixels = _fractions(samples), samples.boxes[:, 2:] - samples.boxes[:, :2]
+    sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
+    across, down = ((boxes[:, :2] + boxes[:, 2:]) / 2).T
+    counts = np.diff(samples.offsets)[samples.image_labels < 0]
+    return page.grid(
+        [
+            charts.histogram(
+                "Size of boxes", sides, "Root of the share of the picture", charts.UNIT
+            ),
+            charts.histogram("Shape of boxes", np.divide(*pixels.T), "Width over height", RATIOS),
+            charts.histogram("Boxes in a picture", counts, "Boxes"),
+            charts.histogram("Centres, across", across, "From left to right", charts.UNIT),
+            charts.histogram("Centres, down", down, "From top to bottom", charts.UNIT),
+            charts.histogram("Size of pictures", samples.sizes.max(axis=1), "Long side in pixels"),
+        ]
+    )
+
+
+def _examples(samples: Samples) -> list[Scene]:
+    def show(row: int) -> Scene | None:
+        one = samples.take([row])
+        label = one.classes[one.image_labels[0]] if one.image_labels[0] >= 0 else ""
+        marks = scenes.class_marks(_fractions(one), one.labels, one.classes)
+        return scenes.of_sample(one, 0, label, marks)
+
+    rows = np.linspace(0, len(samples) - 1, min(EXAMPLES_SHOWN, len(samples))).astype(int)
+    return [*filter(None, map(show, rows))]
+
+
+def _fractions(samples: Samples) -> np.ndarray:
+    return samples.boxes / samples.sizes[samples.rows][:, [1, 0, 1, 0]]

@@ -1,0 +1,53 @@
+"""All that the pages know of one run."""
+
+import dataclasses
+from typing import Any
+
+from detect.report.evidence import Analysis
+from detect.report.scenes import Scene
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """A run, finished or not."""
+
+    name: str
+    settings: dict[str, Any]  # The config, the data's digests and the versions, by dotted key.
+    log: list[dict[str, Any]]  # The entries of metrics.jsonl.
+    final_scores: dict[str, Any] | None  # None until the run has ended.
+    analysis: Analysis | None
+    batch: list[Scene]
+
+    @property
+    def family(self) -> str:
+        """The name of the model's builder."""
+        return self.settings["model.fn"].partition(":")[2]
+
+    @property
+    def headline(self) -> str:
+        """The key of the score that chooses the model."""
+        return "top1" if self.settings["eval.metric"] == "top1" else "map"
+
+    @property
+    def best(self) -> dict[str, Any] | None:
+        """The entry of the best evaluation, or the last of equals, as training chooses it."""
+        scored = [entry for entry in reversed(self.log) if entry.get(self.headline) is not None]
+        return max(scored, key=lambda entry: entry[self.headline], default=None)
+
+    @property
+    def scores(self) -> dict[str, Any]:
+        """The final scores or, until there are some, the best on validation."""
+        if self.final_scores is not None:
+            return self.final_scores
+        return self.best | {"split": "validation"} if self.best else {"split": None}
+
+    @property
+    def progress(self) -> str:
+        """How many steps are done, in words."""
+        steps, done = self.settings["train.steps"], self.log[-1]["step"] if self.log else 0
+        return f"{done:,} of {steps:,}" if self.final_scores is None else f"{steps:,}"
+
+    def series(self, key: str) -> tuple[list[int], list[float | None]]:
+        """The steps at which a number was logged, and its values there."""
+        entries = [entry for entry in self.log if key in entry]
+        return [entry["step"] for entry in entries], [entry[key] for entry in entries]

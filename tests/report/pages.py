@@ -1,0 +1,66 @@
+"""Run directories made without training, and pages read back."""
+
+import json
+from dataclasses import replace
+
+import lxml.html
+import numpy as np
+
+from detect import hierarchy, metrics, reporting, settings
+from detect.data import drawn
+from detect.results import Results
+
+NASTY = ("<script>", '"><img src=x onerror=alert(1)>', "</title></svg>&amp; 猫")
+
+
+def scored_samples(classes=NASTY, pictures=6):
+    """Drawn pictures, and results that find all their objects but take the first for another."""
+    samples = drawn.draw_samples("report", pictures)
+    labels = np.arange(len(samples.labels), dtype=np.int32) % len(classes)
+    samples = replace(samples, classes=tuple(classes), labels=labels)
+    answers = np.append(labels[1], labels[1:])
+    return samples, Results(samples.rows, samples.boxes, np.full(len(labels), 0.8), answers)
+
+
+def make_run(workdir, samples=None, results=None, *, metric="voc", tree=None, **overrides):
+    """A finished run of 30 steps, with the report that training would write."""
+    config = settings.load("demo", {"train.steps": 30, "eval.metric": metric} | overrides)
+    config["model"] |= {"classes": list(samples.classes if samples else "a"), "tree": tree}
+    scores = {"split": None}
+    if samples:
+        scores = (
+            hierarchy.score(metric, samples, results, tree)
+            if tree
+            else metrics.score(metric, samples, results)
+        )
+    log = [{"step": step, "loss": 60 / step, "box_loss": 20 / step} for step in (10, 20, 30)]
+    if samples:
+        log[1] |= scores
+        scores = scores | {"split": "test"}
+    data = {"test": samples and repr(samples)}
+    record = config | {"format_version": 1, "requested": config, "dataset": data}
+    workdir.mkdir(parents=True, exist_ok=True)
+    (workdir / "config.json").write_text(json.dumps(record), "utf-8")
+    (workdir / "metrics.jsonl").write_text("".join(json.dumps(x) + "\n" for x in log), "utf-8")
+    reporting.write_for_run(workdir, config, scores, samples, results, None)
+    (workdir / "scores.json").write_text(json.dumps(scores | {"steps": 30}), "utf-8")
+    return workdir
+
+
+def read_page(path):
+    return lxml.html.fromstring(path.read_bytes())
+
+
+def sections(page):
+    return set(page.xpath("//section/@id"))
+
+
+def rows(page, section):
+    """The text of each cell of a section's tables."""
+    return [
+        [td.text_content() for td in tr] for tr in page.xpath(f"//*[@id='{section}']//tbody/tr")
+    ]
+
+
+def headlines(page):
+    return dict(zip(page.xpath("//dt/text()"), page.xpath("//dd/text()"), strict=True))
