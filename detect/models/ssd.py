@@ -23,6 +23,7 @@ def ssd(
     priors: Callable[..., list[Array]] = ops.ssd_priors,
     extras: Sequence[Sequence[int]] = SSD300_EXTRAS,
     l2_norm: bool = True,
+    clip_boxes: bool = False,
 ) -> Model:
     """Builds an SSD. Its loss is called with ((offsets, logits), targets, priors).
 
@@ -33,6 +34,7 @@ def ssd(
         priors: (input size, each level's map size) -> each level's priors, as `ops.ssd_priors`.
         extras: The levels beyond stride 16, as for `SSDHead`.
         l2_norm: Whether the finest map is normalised.
+        clip_boxes: Whether boxes are clipped to the input before NMS, as in torchvision.
     """
     shapes = [level.shape[1] for level in priors(image_size, [(1, 1)] * (2 + len(extras)))]
     network = Network(backbone(), SSDHead(len(classes), shapes, extras, l2_norm))
@@ -47,7 +49,7 @@ def ssd(
     def decode(levels: list[Array], size: Size) -> tuple[Array, Array, None]:
         offsets, logits = offsets_and_logits(levels)
         boxes = ops.decode(offsets, ops.join_levels(level_priors(levels, size)))
-        return boxes, jax.nn.softmax(logits)[:, 1:], None
+        return boxes.clip(0, 1) if clip_boxes else boxes, jax.nn.softmax(logits)[:, 1:], None
 
     def loss(fn: Callable, levels: list[Array], targets: Targets, size: Size, _: Array) -> Loss:
         return fn(offsets_and_logits(levels), targets, ops.join_levels(level_priors(levels, size)))
