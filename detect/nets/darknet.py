@@ -82,7 +82,7 @@ class _Interpreter(nn.Module):
         use_bias = not layer["batch_norm"]
         options: dict[str, Any] = self.initialisers(name) | {"use_bias": use_bias, "name": name}
         if layer["type"] == "dense":
-            flat = x.transpose(0, 3, 1, 2).reshape(len(x), 1, 1, -1)
+            flat = x.transpose(0, 3, 1, 2).reshape(x.shape[0], 1, 1, -1)
             x = nn.Dense(layer["filters"], dtype=x.dtype, **options)(flat)
         elif layer["type"] == "local":
             x = Local(
