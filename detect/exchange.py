@@ -1,19 +1,40 @@
 """Models from other frameworks and for other runtimes."""
 
+import importlib
+import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Array
 
+from detect import ops
 from detect.data import decode, drawn
+from detect.data.resize import resize as stretch
 from detect.errors import UserError, suggest
-from detect.inference import Pipeline
+from detect.files import write_whole
+from detect.inference import Pipeline, unstack
+from detect.interop import state_dicts
+from detect.interop.comparison import differences
 from detect.interop.darknet import export_darknet, import_darknet
+from detect.interop.extras import require
+from detect.interop.pytorch import import_pytorch
+from detect.interop.source import Candidates, Source
 from detect.models import store
 from detect.models.store import Stored
+from detect.structures import Size
 
-FORMATS = ("darknet",)
+FORMATS = {"onnx": ("onnx", "onnxruntime"), "stablehlo": ("flatbuffers",), "darknet": ()}
+"""Each with the packages of the export extra that it needs."""
+
+
+class ExportMismatch(RuntimeError):
+    """An export does not compute what its model does, which is a fault in this library."""
+
+    def __init__(self, how: str) -> None:
+        super().__init__(f"The export differs from the model, so nothing was written: {how}.")
 
 
 def import_model(
@@ -27,7 +48,14 @@ def import_model(
     """Writes another framework's weights as the model directory `out`, which must hold no model."""
     if (out / store.SPEC_FILE).exists() or (out / store.WEIGHTS_FILE).exists():
         raise UserError(f"{out} already holds a model. Delete it, or choose another --out.")
-    stored = import_darknet(weights, cfg, names, resize)
+    if not weights.name.lower().endswith(state_dicts.SUFFIXES):
+        stored = import_darknet(weights, cfg, names, resize)
+    elif cfg or resize:
+        raise UserError(
+            f"--cfg and --resize are for darknet's weights. Leave them out for {weights}."
+        )
+    else:
+        stored = import_pytorch(weights, names)
     store.save(out, *stored)
     return stored
 
@@ -40,28 +68,85 @@ def export_model(
     image_size: int | Sequence[int] | None = None,
     trust: Collection[str] = (),
 ) -> list[Path]:
-    """Writes a model for another runtime, compares the result with it, and returns the files."""
+    """Writes a model for another runtime once it agrees with the model, and returns the files.
+
+    `out` is a file or a folder. Only a file named *.onnx or *.stablehlo is ever replaced.
+    """
     if format not in FORMATS:
         raise UserError(f"There is no format {format!r}. {suggest(format, FORMATS)}")
+    require("export", *FORMATS[format], purpose=f"Exporting to {format}")
     stored = store.load_whole(model, trust)
     pipeline = Pipeline.of(stored.spec, np.dtype("float32"), image_size)
-    weights = (
-        out.with_suffix(".weights") if out.suffix in (".weights", ".cfg") else out / "model.weights"
+    with jax.default_matmul_precision("highest"):
+        if format == "darknet":
+            files = _darknet_files(stored, pipeline, out)
+        else:
+            path = out / f"model.{format}" if out.is_dir() else out
+            runtime = importlib.import_module(f"detect.interop.{format}")
+            files = {path: _checked_file(runtime, source_of(stored, pipeline))}
+    for path, content in files.items():
+        if path.exists() and path.suffix != f".{format}" and path.read_bytes() != content:
+            raise UserError(f"{path} would be overwritten. Delete it, or choose another --out.")
+    for path, content in files.items():
+        write_whole(path, content)
+    return list(files)
+
+
+def source_of(stored: Stored, pipeline: Pipeline) -> Source:
+    """The pipeline with these weights, as exporters take it."""
+
+    def candidates(images: Array) -> Candidates:
+        outputs = pipeline.outputs((stored.params, stored.stats), images)
+        return jax.vmap(lambda one: pipeline.model.decode(one, pipeline.size))(outputs)
+
+    spec, defaults = stored.spec, ops.nms.__kwdefaults__ or {}
+    return Source(
+        candidates, defaults | spec["nms"], pipeline.size, spec["classes"], spec["resize"]
     )
-    files = export_darknet(stored, weights, pipeline.size)
-    for ours, theirs in zip(
-        _raw_outputs(stored, pipeline), _raw_outputs(import_darknet(weights), pipeline), strict=True
-    ):
-        if not np.allclose(ours, theirs, rtol=1e-3, atol=1e-3 * np.abs(ours).max()):
-            raise RuntimeError(f"{weights} does not compute what {model} does. Do not use it.")
+
+
+def _checked_file(runtime: Any, source: Source) -> bytes:
+    """What the module `runtime` makes of the source, if it then finds what the source does."""
+    images = _trial_inputs(source.size)
+    candidates = jax.device_get(jax.jit(source.candidates)(images))
+
+    def compared(content: bytes, source: Source) -> int:
+        """The number of detections, which all agree."""
+        found, expected = runtime.run(content, images), jax.jit(source.suppress)(candidates)
+        for picture in unstack([found, jax.device_get(expected), candidates]):
+            if how := next(differences(*picture, **source.nms), None):
+                raise ExportMismatch(how)
+        return int(np.sum(found.labels >= 0))
+
+    content = runtime.serialise(source)
+    # Agreeing that there is nothing shows nothing. A twin with no threshold has to find something.
+    twin = source._replace(nms=source.nms | {"score_threshold": -1.0})
+    if not compared(content, source) and not compared(runtime.serialise(twin), twin):
+        raise UserError(
+            "The model's scores are not numbers, so its training diverged. Train again."
+        )
+    return content
+
+
+def _darknet_files(stored: Stored, pipeline: Pipeline, out: Path) -> dict[Path, bytes]:
+    """The files' contents by path, if importing them gives the same network."""
+    named = out.suffix in (".weights", ".cfg")
+    weights = out.with_suffix(".weights") if named else out / "model.weights"
+    with tempfile.TemporaryDirectory() as folder:
+        written = export_darknet(stored, Path(folder, weights.name), pipeline.size)
+        files = {weights.with_name(path.name): path.read_bytes() for path in written}
+        imported = import_darknet(written[0])
+    ours, theirs = (_raw_outputs(each, pipeline.size) for each in (stored, imported))
+    if not np.allclose(ours, theirs, rtol=1e-3, atol=1e-3 * np.abs(ours).max()):
+        raise ExportMismatch("the network's outputs are not the same")
     return files
 
 
-def _raw_outputs(stored: Stored, like: Pipeline) -> list[np.ndarray]:
-    picture = decode((drawn.draw_samples("export", 1).pictures or ())[0])
-    pipeline = Pipeline.of(stored.spec, like.dtype, like.size)
-    with jax.default_matmul_precision("highest"):
-        outputs = jax.jit(pipeline.outputs)(
-            (stored.params, stored.stats), like.prepare(picture)[0][None]
-        )
-    return jax.device_get(jax.tree.leaves(outputs))
+def _raw_outputs(stored: Stored, size: Size) -> np.ndarray:
+    pipeline = Pipeline.of(stored.spec, np.dtype("float32"), size)
+    return np.asarray(jax.jit(pipeline.outputs)((stored.params, stored.stats), _trial_inputs(size)))
+
+
+def _trial_inputs(size: Size) -> np.ndarray:
+    pictures = drawn.draw_samples("export", 2).pictures or ()
+    return np.stack([stretch(decode(picture), size) for picture in pictures])

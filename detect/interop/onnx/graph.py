@@ -1,0 +1,130 @@
+"""An ONNX graph under construction."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+OPSET = 18
+BATCH = "batch"
+"""The name of the one dimension that is not fixed."""
+MOST_REPEATS = 4096
+"""A longer constant of one value is stored as that value."""
+
+Shape = Sequence[Any]
+"""Each side is a number, or a multiple of the batch size."""
+
+
+class Tensor(NamedTuple):
+    """An array that the graph computes.
+
+    Its axes may be stored in another order, so that maps stay channels-first from one convolution
+    to the next, and are transposed only for an operator that needs it.
+    """
+
+    name: str
+    order: tuple[int, ...] = ()  # The array's axis at each stored place. Empty if they agree.
+    shape: Shape = ()
+    dtype: Any = None
+
+
+Value = Tensor | np.ndarray
+
+
+class Graph:
+    """Nodes and constants, downstream of one input whose first side is the batch size."""
+
+    def __init__(self, name: str, shape: Sequence[int], dtype: Any) -> None:
+        (self.batch,) = jax.export.symbolic_shape(BATCH)
+        self.input = Tensor(name, shape=(self.batch, *shape), dtype=np.dtype(dtype))
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: dict[str, np.ndarray] = {}
+        self._serial = itertools.count()
+
+    def add(self, operator: str, *inputs: Value, **attributes: Any) -> Tensor:
+        """The output of a new node."""
+        return self.add_several(1, operator, *inputs, **attributes)[0]
+
+    def add_several(
+        self, count: int, operator: str, *inputs: Value, **attributes: Any
+    ) -> list[Tensor]:
+        """The outputs of a new node that has `count` of them."""
+        names = [f"{operator}_{next(self._serial)}" for _ in range(count)]
+        reads = [self._name(value) for value in inputs]
+        self._nodes.append(helper.make_node(operator, reads, names, names[0], **attributes))
+        return [Tensor(name) for name in names]
+
+    def transposed(self, value: Value, axes: Sequence[int]) -> Value:
+        """`value.transpose(axes)`, which takes no node if it is stored that way already."""
+        if isinstance(value, np.ndarray):
+            return value.transpose(axes)
+        places = [value.order.index(axis) if value.order else axis for axis in axes]
+        stored = Tensor(value.name)
+        return stored if places == sorted(places) else self.add("Transpose", stored, perm=places)
+
+    def cast(self, value: Value, dtype: Any) -> Tensor:
+        """`value.astype(dtype)`."""
+        return self.add("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def reshaped(self, value: Value, shape: Shape) -> Value:
+        """`value.reshape(shape)`."""
+        if isinstance(value, np.ndarray):
+            return value.reshape(shape)
+        return self.add("Reshape", value, self.sides(shape))
+
+    def sides(self, shape: Shape) -> Value:
+        """A shape as a vector, worked out from the input if it depends on the batch size."""
+        varies = np.array([jax.export.is_symbolic_dim(side) for side in shape], bool)
+        factors = ints([s // self.batch if v else s for s, v in zip(shape, varies, strict=True)])
+        if not varies.any():
+            return factors
+        batch = self.add("Shape", self.input, end=1)
+        return self.add("Mul", factors, self.add("Where", varies, batch, ints(1)))
+
+    def finish(self, name: str, outputs: Mapping[str, Tensor]) -> onnx.GraphProto:
+        """The graph of these outputs, without anything that they do not depend on."""
+        for output, tensor in outputs.items():
+            self._nodes.append(helper.make_node("Identity", [self._name(tensor)], [output]))
+        needed, nodes = set(outputs), []
+        for node in reversed(self._nodes):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                nodes.append(node)
+        return helper.make_graph(
+            nodes[::-1],
+            name,
+            [_declaration(self.input.name, self.input)],
+            [_declaration(output, tensor) for output, tensor in outputs.items()],
+            [
+                numpy_helper.from_array(x, key)
+                for key, x in self._constants.items()
+                if key in needed
+            ],
+        )
+
+    def _name(self, value: Value) -> str:
+        if isinstance(value, Tensor):
+            return (
+                self._name(self.transposed(value, sorted(value.order)))
+                if value.order
+                else value.name
+            )
+        if value.size > MOST_REPEATS and (value == value.flat[0]).all():
+            return self.add("Expand", np.asarray(value.flat[0]), ints(value.shape)).name
+        name = f"constant_{next(self._serial)}"
+        self._constants[name] = value
+        return name
+
+
+def ints(values: Any) -> np.ndarray:
+    """Axes, sides or indices as ONNX's operators take them."""
+    return np.asarray(values, np.int64)
+
+
+def _declaration(name: str, tensor: Tensor) -> onnx.ValueInfoProto:
+    shape = [str(side) if jax.export.is_symbolic_dim(side) else side for side in tensor.shape]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(tensor.dtype), shape)

@@ -1,0 +1,55 @@
+"""Writing and running an ONNX model."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from jaxtyping import Array
+from onnx import helper
+
+from detect import __version__
+from detect.interop.onnx.graph import OPSET, Graph, Tensor
+from detect.interop.onnx.suppression import batched_nms
+from detect.interop.onnx.translation import translate
+from detect.interop.source import Source
+from detect.structures import Detections
+
+
+def serialise(source: Source) -> bytes:
+    """The file. Each entry of its metadata is JSON."""
+
+    def detect(images: Array) -> Detections:
+        return batched_nms(*source.candidates(images), classes=len(source.classes), **source.nms)
+
+    graph = Graph("images", (*source.size, 3), np.uint8)
+    model = to_model(graph, translate(graph, detect)._asdict())
+    helper.set_model_props(model, {key: json.dumps(x) for key, x in source.metadata().items()})
+    return model.SerializeToString()
+
+
+def to_model(graph: Graph, outputs: Mapping[str, Tensor]) -> onnx.ModelProto:
+    """The model of these outputs, checked against ONNX's specification."""
+    model = helper.make_model_gen_version(
+        graph.finish("detect", outputs),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="detect",
+        producer_version=__version__,
+    )
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+def session(content: bytes) -> Any:
+    """A file, opened by onnxruntime on the CPU."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+
+
+def run(content: bytes, images: np.ndarray) -> Detections:
+    """What onnxruntime finds with a file."""
+    return Detections(*session(content).run(Detections._fields, {"images": images}))

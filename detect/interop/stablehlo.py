@@ -1,0 +1,40 @@
+"""Writing and running a StableHLO model, as `jax.export` serialises it."""
+
+import io
+import json
+import zipfile
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from detect.interop.source import Source
+from detect.structures import Detections
+
+PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+METADATA_FILE = "metadata.json"
+
+
+def serialise(source: Source) -> bytes:
+    """The file, which ends in a zip archive of its metadata.
+
+    JAX's format has no field for that. It is read from the front and an archive from the back,
+    so each reader passes over the other's part.
+    """
+
+    def detect(images: Array) -> dict[str, Array]:
+        return source.suppress(source.candidates(images))._asdict()
+
+    shape = (*jax.export.symbolic_shape("batch"), *source.size, 3)
+    exported = jax.export.export(jax.jit(detect), platforms=PLATFORMS)(
+        jax.ShapeDtypeStruct(shape, np.uint8)
+    )
+    file = io.BytesIO(exported.serialize())
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr(zipfile.ZipInfo(METADATA_FILE), json.dumps(source.metadata()))
+    return file.getvalue()
+
+
+def run(content: bytes, images: np.ndarray) -> Detections:
+    """What JAX finds with a file."""
+    return Detections(**jax.device_get(jax.export.deserialize(bytearray(content)).call(images)))

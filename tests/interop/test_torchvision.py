@@ -1,0 +1,116 @@
+"""Comparisons with torchvision itself, which run only where it is installed."""
+
+import argparse
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+from numpy.testing import assert_allclose, assert_array_equal
+
+import detect
+from detect import data, nets, variables
+from detect.data.resize import resize
+from detect.interop import timm
+from detect.interop.state_dicts import read_state_dict
+from tests.helpers import cli_json, refusal
+
+torch = pytest.importorskip("torch")
+torchvision = pytest.importorskip("torchvision")
+extraction = pytest.importorskip("torchvision.models.feature_extraction")
+
+
+@pytest.fixture(scope="module")
+def dog(reference_data):
+    return data.decode(reference_data / "darknet/data/dog.jpg")
+
+
+def as_tensor(picture):
+    return torch.tensor(picture).permute(2, 0, 1) / 255
+
+
+def assert_close(ours, theirs):
+    assert_allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max())
+
+
+@torch.no_grad()
+def test_an_imported_ssd_gives_torchvisions_outputs_and_detections(dog, tmp_path):
+    torch.manual_seed(0)
+    theirs = torchvision.models.detection.ssd300_vgg16(weights=None, weights_backbone=None).eval()
+    for name, tensor in theirs.named_parameters():
+        if tensor.ndim == 1:  # These start constant, which would hide a wrong order.
+            tensor.add_(0.3 * torch.randn_like(tensor))
+        elif name.startswith("head.") and ".0." not in name:  # Else scores tie at 1.
+            tensor.mul_(0.3)
+    checkpoint = {"model": theirs.state_dict(), "args": argparse.Namespace(epochs=1)}
+    torch.save(checkpoint, tmp_path / "ssd.pth")
+    cli_json("import", tmp_path / "ssd.pth", f"--out={tmp_path / 'model'}")
+    ours, picture, raw = detect.load(tmp_path / "model"), resize(dog, (300, 300)), {}
+    theirs.head.register_forward_hook(lambda module, inputs, outputs: raw.update(outputs))
+
+    (expected,) = theirs([as_tensor(picture)])
+
+    levels = jax.jit(ours.pipeline.outputs)(ours.weights, picture[None])
+    rows = np.vstack([level.reshape(-1, 4 + 91) for level in levels])
+    assert_close(rows[:, :4], raw["bbox_regression"][0].numpy())
+    assert_close(rows[:, 4:], raw["cls_logits"][0].numpy())
+    found = ours(picture, threshold=0.01)
+    # torchvision also reports boxes that clipping has left with no area.
+    real = (expected["boxes"][:, 2:] > expected["boxes"][:, :2]).all(1)
+    assert real.sum() > 100
+    assert_array_equal(found.class_ids + 1, expected["labels"][real])
+    assert_allclose(found.scores, expected["scores"][real], rtol=0, atol=1e-4)
+    assert_allclose(found.boxes, expected["boxes"][real], rtol=0, atol=0.05)
+
+
+def test_a_checkpoint_cannot_run_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "sprung"), "wb")
+
+    torch.save({"model": Trap()}, tmp_path / "trap.pth")
+    (tmp_path / "page.pth").write_text("<html>Sign in</html>", "utf-8")
+    (tmp_path / "cut.pth").write_bytes((tmp_path / "trap.pth").read_bytes()[:100])
+    (tmp_path / "empty.pth").touch()
+    for file in tmp_path.glob("*.pth"):
+        assert "would run code" in refusal("import", file, f"--out={tmp_path / 'model'}")
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_the_format_before_torch_1_6_is_read(tmp_path):
+    state = {"module.a": torch.nn.Parameter(torch.arange(3, dtype=torch.bfloat16))}
+    torch.save(state, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    assert_array_equal(
+        read_state_dict(tmp_path / "old.pth")["a"], np.arange(3, dtype="f"), strict=True
+    )
+
+
+STAGES = {f"layer{stage}": 2 * 2**stage for stage in range(1, 5)}
+
+
+@pytest.mark.parametrize(
+    ("backbone", "strides"),
+    [
+        (nets.ResNet18(), STAGES),
+        (nets.ResNet50(), STAGES),
+        (nets.VGG16(fc=False), {"features.15": 4, "features.22": 8, "features.29": 16}),
+    ],
+    ids=["ResNet18", "ResNet50", "VGG16"],
+)
+@torch.no_grad()
+def test_pretrained_backbones_give_torchvisions_maps(backbone, strides, dog, from_hub):
+    name = type(backbone).__name__
+    path, picture = from_hub(timm.HUB_MODELS[f"detect.nets:{name}"]), resize(dog, (160, 224))
+    with torch.device("meta"):  # A layer that gets no weights cannot run.
+        theirs = torchvision.models.get_model(name).eval()
+    state = {key: torch.tensor(x) for key, x in safetensors.numpy.load_file(path).items()}
+    theirs.load_state_dict(state, strict=False, assign=True)
+    extract = extraction.create_feature_extractor(theirs, list(strides))
+    scale = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    expected = extract(scale(as_tensor(picture))[None])
+
+    arrays = variables.unflatten(timm.read_backbone(path))
+    weights = {kind: tree["backbone"] for kind, tree in arrays.items()}
+    maps = jax.jit(backbone.apply)(weights, picture[None].astype("f"))
+    for layer, stride in strides.items():
+        assert_close(maps[stride], expected[layer].permute(0, 2, 3, 1).numpy())
