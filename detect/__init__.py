@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from detect.errors import UserError
 
 if TYPE_CHECKING:
-    from detect.api import evaluate, load, train
+    from detect.api import evaluate, train
+    from detect.detector import load
 
 __all__ = ["UserError", "evaluate", "load", "train"]
 __version__ = "0.1.0"
@@ -21,5 +22,6 @@ __version__ = "0.1.0"
 def __getattr__(name: str) -> Any:
     # On first use, so that `detect --help` and `import detect.ops` stay light.
     if name in __all__:
-        return getattr(importlib.import_module("detect.api"), name)
+        module = "detect.detector" if name == "load" else "detect.api"
+        return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'detect' has no attribute {name!r}")

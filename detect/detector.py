@@ -2,50 +2,83 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+import io
+import itertools
+import operator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, overload
 
 import jax
 import numpy as np
 from PIL import Image
 
-from detect import data
+from detect import data, tiling
+from detect.buckets import Location
+from detect.data.resize import Placement
 from detect.engine import devices
 from detect.errors import UserError
 from detect.evaluation import BATCH_ON_ACCELERATOR
 from detect.inference import Pipeline, chunks, in_pixels, one_behind, stack, unstack
+from detect.models import store
 from detect.report.draw import draw_boxes
-from detect.structures import Detections, Tree
+from detect.structures import Detections, Size, Tree
 from detect.threads import ahead
 
 DEFAULT_THRESHOLD = 0.3
+MOST_NAMED = 5
+NOTEBOOK_SIDES = (400, 900)
+"""The least and the greatest long side of a picture that shows itself."""
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Found:
-    """The objects in one picture, best first."""
+    """The objects in one picture, best first. In a notebook it shows as that picture."""
 
     boxes: np.ndarray  # (k, 4) x1, y1, x2, y2 in pixels of the upright picture.
     scores: np.ndarray  # (k,)
     class_ids: np.ndarray  # (k,) indices into the detector's classes.
     labels: list[str]  # The classes' names.
-    picture: Any = dataclasses.field(repr=False)  # As it was given.
+    picture: Any  # As it was given.
+    size: Size  # The upright picture's height and width.
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def draw(self, at_least: int = 0) -> Image.Image:
-        """The picture with its boxes, enlarged if its long side is under `at_least`."""
-        captions = [
-            f"{name} {score:.2f}" for name, score in zip(self.labels, self.scores, strict=True)
-        ]
+    def __repr__(self) -> str:
+        more = [f"and {len(self) - MOST_NAMED} more"] * (len(self) > MOST_NAMED)
+        objects = ", ".join(self._captions()[:MOST_NAMED] + more) or "nothing"
+        return f"Found({objects}, in {self.size[1]} x {self.size[0]})"
+
+    def _repr_png_(self) -> bytes:
+        self.draw(*NOTEBOOK_SIDES).save(file := io.BytesIO(), "PNG")
+        return file.getvalue()
+
+    def draw(self, at_least: int = 0, at_most: int | None = None) -> Image.Image:
+        """The picture with its boxes, resized if its long side lies outside these bounds."""
+        longest = max(self.size)
+        zoom = max(min(longest, at_most or longest), at_least) / longest
         pixels = data.decode(self.picture)
-        return draw_boxes(pixels, self.boxes, self.class_ids, captions, at_least=at_least)
+        return draw_boxes(pixels, self.boxes, self.class_ids, self._captions(), zoom=zoom)
 
     def records(self) -> list[dict[str, Any]]:
         """One plain dictionary for each object, with its `label`, `score` and `box`."""
         rows = zip(self.labels, self.scores.tolist(), self.boxes.tolist(), strict=True)
         return [{"label": label, "score": score, "box": box} for label, score, box in rows]
+
+    def _captions(self) -> list[str]:
+        return [f"{name} {score:.2f}" for name, score in zip(self.labels, self.scores, strict=True)]
+
+
+@dataclasses.dataclass(eq=False)
+class _Job:
+    """One picture on its way through the network, as one input or as one for each tile."""
+
+    picture: Any
+    size: Size
+    inputs: list[tuple[np.ndarray, Placement]]
+    tiles: list[tiling.Tile]
+    error: UserError | None
 
 
 class Detector:
@@ -66,53 +99,100 @@ class Detector:
         return f"Detector({family}, {len(self.classes)} classes, input {width} x {height})"
 
     @overload
-    def __call__(self, pictures: list | tuple, threshold: float = ...) -> list[Found]: ...
+    def __call__(
+        self, pictures: list | tuple, threshold: float = ..., *, tile: bool = ...
+    ) -> list[Found]: ...
     @overload
-    def __call__(self, pictures: Any, threshold: float = ...) -> Found: ...
-    def __call__(self, pictures: Any, threshold: float = DEFAULT_THRESHOLD) -> Found | list[Found]:
+    def __call__(self, pictures: Any, threshold: float = ..., *, tile: bool = ...) -> Found: ...
+    def __call__(
+        self, pictures: Any, threshold: float = DEFAULT_THRESHOLD, *, tile: bool = False
+    ) -> Found | list[Found]:
         """The objects that score above `threshold` in a path, an RGB array or a PIL image.
 
-        A list of pictures gives a list of results.
+        A list of pictures gives a list of results. With `tile`, a picture that is larger than the
+        input is also searched in parts, which finds smaller objects.
         """
         several = isinstance(pictures, list | tuple) or getattr(pictures, "ndim", 0) == 4
-        results = list(self.stream(pictures if several else [pictures], threshold))
-        if errors := [result for result in results if isinstance(result, UserError)]:
-            raise errors[0]
-        found = [result for result in results if isinstance(result, Found)]
+        found = []
+        for result in self.stream(pictures if several else [pictures], threshold, tile=tile):
+            if isinstance(result, UserError):
+                raise result
+            found.append(result)
         return found if several else found[0]
 
     def stream(
-        self, pictures: Sequence[Any], threshold: float = DEFAULT_THRESHOLD
+        self, pictures: Iterable[Any], threshold: float = DEFAULT_THRESHOLD, *, tile: bool = False
     ) -> Iterator[Found | UserError]:
         """Each picture's result in turn, or the error that says why it cannot be read."""
         if not 0 <= threshold <= 1:
             raise UserError(f"The threshold is {threshold}, but scores run from 0 to 1.")
-        # There are two batch sizes, so at most two compilations.
-        batched = devices.is_accelerator() and len(pictures) >= BATCH_ON_ACCELERATOR // 4
-        size = BATCH_ON_ACCELERATOR if batched else 1
-        blank = np.zeros((*self.pipeline.size, 3), np.uint8)
+        prepare = functools.partial(self._prepare, tile=tile)
+        depth = BATCH_ON_ACCELERATOR if devices.is_accelerator() and not tile else 2
+        alone = operator.length_hint(pictures) == 1
+        jobs = map(prepare, pictures) if alone else ahead(prepare, pictures, depth=depth)
+        inputs = ((job, *one) for job in jobs for one in job.inputs)
+        for job, own in itertools.groupby(self._run(inputs, threshold), operator.itemgetter(0)):
+            yield job.error or self._found(job, [part for _, part in own])
 
-        def prepare(picture: Any) -> tuple[Any, np.ndarray, Any]:
-            try:
-                return picture, *self.pipeline.prepare(picture)
-            except UserError as error:
-                return picture, blank, error
+    def _prepare(self, picture: Any, tile: bool) -> _Job:
+        try:
+            pixels, error = data.decode(picture), None
+        except UserError as unreadable:  # A blank keeps its place in the batch.
+            pixels, error = np.zeros((1, 1, 3), np.uint8), unreadable
+        size = pixels.shape[0], pixels.shape[1]
+        tiles = tiling.tiles(size, self.pipeline.size) if tile else []
+        views = [one.crop(pixels) for one in tiles] or [pixels]
+        return _Job(picture, size, [*map(self.pipeline.prepare, views)], tiles, error)
 
-        def launch(batch: list[tuple[Any, np.ndarray, Any]]) -> Detections:
-            images = [image for _, image, _ in batch] + [blank] * (size - len(batch))
+    def _run(
+        self, inputs: Iterator[tuple[_Job, np.ndarray, Placement]], threshold: float
+    ) -> Iterator[tuple[_Job, tiling.Part]]:
+        """What is found in each input. There are two batch sizes, so at most two compilations."""
+        worthwhile = BATCH_ON_ACCELERATOR // 4
+        first = list(itertools.islice(inputs, worthwhile)) if devices.is_accelerator() else []
+        size = BATCH_ON_ACCELERATOR if len(first) == worthwhile else 1
+
+        def launch(batch: list[tuple[_Job, np.ndarray, Placement]]) -> Detections:
+            images = [image for _, image, _ in batch]
+            images += images[-1:] * (size - len(batch))
             return self._forward(stack(images), np.float32(threshold))
 
-        prepared: Iterable = (
-            ahead(prepare, pictures, depth=3 * size + 2)
-            if len(pictures) > 1
-            else map(prepare, pictures)
-        )
-        for batch, detections in one_behind(launch, chunks(prepared, size)):
-            for (picture, _, placement), one in zip(
-                batch, unstack(jax.device_get(detections)), strict=False
-            ):
-                if isinstance(placement, UserError):
-                    yield placement
-                    continue
-                boxes, scores, labels = in_pixels(one, placement)
-                yield Found(boxes, scores, labels, [self.classes[i] for i in labels], picture)
+        for batch, detections in one_behind(launch, chunks(itertools.chain(first, inputs), size)):
+            each = unstack(jax.device_get(detections))
+            for (job, _, placement), one in zip(batch, each, strict=False):
+                yield job, in_pixels(one, placement)
+
+    def _found(self, job: _Job, parts: list[tiling.Part]) -> Found:
+        nms = self.pipeline.spec["nms"]
+        boxes, scores, ids = tiling.merge(job.tiles, parts, nms) if parts[1:] else parts[0]
+        return Found(boxes, scores, ids, [self.classes[i] for i in ids], job.picture, job.size)
+
+
+def load(
+    model: Location,
+    *,
+    image_size: int | Sequence[int] | None = None,
+    precision: str = "auto",
+    hierarchy_threshold: float | None = None,
+    trust: Collection[str] = (),
+) -> Detector:
+    """Opens a run directory or a model directory.
+
+    Args:
+        model: The directory.
+        image_size: The input's side or (height, width), if not the one that it was trained at.
+        precision: "bfloat16", "float32", or "auto" for the first on accelerators alone.
+        hierarchy_threshold: For a model with a tree: the higher, the more general its labels.
+        trust: Modules outside `detect` that the model may import.
+    """
+    devices.cache_compilations()
+    stored = store.load_whole(Path(model), trust)
+    spec = stored.spec
+    if hierarchy_threshold is not None:
+        if not spec.get("tree") or not 0 <= hierarchy_threshold <= 1:
+            raise UserError(
+                "A hierarchy threshold lies from 0 to 1, and needs a model with a tree."
+            )
+        spec = spec | {"hierarchy_threshold": hierarchy_threshold}
+    pipeline = Pipeline.of(spec, devices.compute_dtype(precision), image_size)
+    return Detector(pipeline, stored.params, stored.stats)

@@ -42,7 +42,11 @@ def render(dataset: Dataset, report: Report, fit: str = "") -> Html:
     rows = ([name, *(f"{split[key]:,}" for key in COUNTS)] for name, split in splits.items())
     sections = [
         Section("Findings", "Counts below are after repairs.", tag("pre", findings)),
-        Section("Splits", "Splits may overlap.", page.table(["Split", *COUNTS.values()], rows)),
+        Section(
+            "Splits",
+            "A background picture has no object.",
+            page.table(["Split", *COUNTS.values()], rows),
+        ),
         Section("Classes", "Boxes, or labelled pictures. The rarest first.", _classes(report)),
         Section("Fit", "How the boxes suit the config.", fit and tag("pre", fit)),
     ]

@@ -52,20 +52,19 @@ def draw_boxes(
     labels: Sequence[int] | np.ndarray,
     captions: Sequence[str],
     *,
-    at_least: int = 0,
+    zoom: float = 1.0,
 ) -> Image.Image:
     """A copy of an RGB picture with pixel boxes on it, the first of them on top.
 
-    A picture whose long side is under `at_least` is enlarged to that, so that captions fit.
+    The picture is first resized by the factor `zoom`, so that captions stay sharp.
     """
     image = Image.fromarray(picture)
-    zoom = max(at_least / max(image.size), 1)
-    size = round(image.width * zoom), round(image.height * zoom)
+    size = max(round(image.width * zoom), 1), max(round(image.height * zoom), 1)
     image, boxes = image.resize(size, Image.Resampling.BICUBIC), boxes * zoom
     if not len(boxes):
         return image
     # Letters grow with the picture, but not so far that they bury small objects.
-    letters = min(max(size) / 50, np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1)) / 3)
+    letters = min(max(size) / 50, np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1)) / 6)
     letters = max(round(letters), SMALLEST_LETTERS)
     pen, font, line = ImageDraw.Draw(image), _font(letters), round(letters / 7)
 

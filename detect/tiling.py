@@ -1,0 +1,108 @@
+"""A large picture as overlapping tiles, and their detections as one list.
+
+The smallest tiles have the input's size, each further level doubles that, and the last is the
+whole picture. So an object of any size lies whole, and large enough to see, in some tile.
+"""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from detect import ops
+from detect.structures import Size
+
+OVERLAP = 0.3
+"""The share of a tile's side that its neighbour also shows, at least."""
+MARGIN = 0.04
+"""A box that comes this close to a cut, as a share of the side, may be of a cut object."""
+INSIDE = 0.7
+"""A box with this share of its area in another may be a part of that one's object."""
+SMALLEST = (OVERLAP - 2 * MARGIN) / 2
+"""Objects under this share of a level's side are left to that level by the next. It is half the
+size up to which they are sure to lie clear of every cut in some tile."""
+
+Part = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Boxes in pixels, scores and labels."""
+
+_nms = jax.jit(ops.nms, static_argnames="across_classes")
+
+
+class Tile(NamedTuple):
+    """A window on a picture."""
+
+    corners: np.ndarray  # x1, y1, x2, y2 in pixels.
+    smallest: np.ndarray  # An object under both this width and height is left to smaller tiles.
+
+    def crop(self, pixels: np.ndarray) -> np.ndarray:
+        """What it shows."""
+        x1, y1, x2, y2 = self.corners
+        return pixels[y1:y2, x1:x2]
+
+
+def tiles(picture: Size, smallest: Size) -> list[Tile]:
+    """The tiles of every level. The last is the whole picture, and for a small one the only one."""
+    whole, side, least, found = np.array(picture[::-1]), np.array(smallest[::-1]), np.zeros(2), []
+    while (whole > (1 + OVERLAP) * side).any():
+        shown = np.minimum(side, whole)
+        for corner in itertools.product(*map(_starts, whole, shown)):
+            found.append(Tile(np.append(corner, corner + shown), least))
+        side, least = 2 * side, SMALLEST * side
+    return [*found, Tile(np.append([0, 0], whole), least)]
+
+
+def _starts(length: int, side: int) -> np.ndarray:
+    count = math.ceil((length - side) / (side * (1 - OVERLAP))) + 1
+    return np.linspace(0, length - side, count).round().astype(int)
+
+
+def merge(tiles: Sequence[Tile], parts: Sequence[Part], nms: Mapping[str, Any]) -> Part:
+    """What was found in the picture, best first, from what was found in each tile's own pixels.
+
+    `nms` holds the model's settings. Its limits on counts hold for each tile, not for the picture.
+    """
+    boxes, scores, labels = map(np.concatenate, zip(*parts, strict=True))
+    homes = np.repeat(np.arange(len(tiles)), [len(labels) for _, _, labels in parts])
+    corners, smallest = (np.array(column) for column in zip(*tiles, strict=True))
+    boxes = boxes + np.tile(corners[homes, :2], 2)
+
+    # Edges of the picture cut nothing.
+    margins = MARGIN * np.tile(corners[:, 2:] - corners[:, :2], 2) * (1, 1, -1, -1)
+    clear = corners + np.where(corners == corners[-1], -margins, margins)
+    large = (boxes[:, 2:] - boxes[:, :2] >= smallest[homes]).any(axis=1)
+    kept = large & _within(boxes, clear[homes])
+    boxes, scores, labels, homes = boxes[kept], scores[kept], labels[kept], homes[kept]
+
+    # A tile may also take a part of a large object for a whole one, far from the cut.
+    is_part = np.zeros(len(scores), bool)
+    for home in np.unique(homes):
+        own = np.flatnonzero(homes == home)[:, None]
+        cut = np.flatnonzero((_share(boxes, corners[home]) > 0) & ~_within(boxes, clear[home]))
+        better = (labels[cut] == labels[own]) & (scores[cut] >= scores[own])
+        is_part[own[:, 0]] = (better & (_share(boxes[own], boxes[cut]) > INSIDE)).any(axis=1)
+    return _suppress(boxes[~is_part], scores[~is_part], labels[~is_part], nms)
+
+
+def _within(boxes: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    return ((boxes - bounds) * (1, 1, -1, -1) >= 0).all(axis=-1)
+
+
+def _share(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The share of each box's area that lies in its partner. The two broadcast."""
+    low, high = boxes[..., :2], boxes[..., 2:]
+    shared = np.minimum(high, others[..., 2:]) - np.maximum(low, others[..., :2])
+    return (shared.clip(0) / (high - low)).prod(axis=-1)
+
+
+def _suppress(
+    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, nms: Mapping[str, Any]
+) -> Part:
+    # Padding to a power of four keeps compilations few. A score of 0 is no candidate.
+    spare = 4 ** math.ceil(math.log(max(len(scores), 1000), 4)) - len(scores)
+    padded = np.pad(boxes, [(0, spare), (0, 0)]), *(np.pad(x, (0, spare)) for x in (scores, labels))
+    settings = {key: nms[key] for key in nms.keys() & {"iou_threshold", "across_classes"}}
+    boxes, scores, labels = jax.device_get(_nms(*padded, **settings))
+    return boxes[labels >= 0].astype(float), scores[labels >= 0], labels[labels >= 0]
