@@ -9,7 +9,7 @@ from typing import Any
 from detect import assemble, buckets, components, hierarchy, settings, training
 from detect import data as datasets
 from detect.buckets import Location
-from detect.detector import Detector
+from detect.detector import Detector, load
 from detect.engine import devices, hosts
 from detect.errors import UserError
 from detect.evaluation import Evaluator
@@ -82,36 +82,6 @@ def train(
     devices.cache_compilations()
     run = RunDirectory(workdir)
     return Run(run.location, *training.train(requested, run))
-
-
-def load(
-    model: Location,
-    *,
-    image_size: int | Sequence[int] | None = None,
-    precision: str = "auto",
-    hierarchy_threshold: float | None = None,
-    trust: Collection[str] = (),
-) -> Detector:
-    """Opens a run directory or a model directory.
-
-    Args:
-        model: The directory.
-        image_size: The input's side or (height, width), if not the one that it was trained at.
-        precision: "bfloat16", "float32", or "auto" for the first on accelerators alone.
-        hierarchy_threshold: For a model with a tree: the higher, the more general its labels.
-        trust: Modules outside `detect` that the model may import.
-    """
-    devices.cache_compilations()
-    stored = store.load_whole(Path(model), trust)
-    spec = stored.spec
-    if hierarchy_threshold is not None:
-        if not spec.get("tree") or not 0 <= hierarchy_threshold <= 1:
-            raise UserError(
-                "A hierarchy threshold lies from 0 to 1, and needs a model with a tree."
-            )
-        spec = spec | {"hierarchy_threshold": hierarchy_threshold}
-    pipeline = Pipeline.of(spec, devices.compute_dtype(precision), image_size)
-    return Detector(pipeline, stored.params, stored.stats)
 
 
 def evaluate(
