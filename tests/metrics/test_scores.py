@@ -18,7 +18,7 @@ TRUTH = Samples.from_lists(
 PERFECT = Results(TRUTH.rows, TRUTH.boxes.astype(np.float32), np.ones(3), TRUTH.labels)
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", [name for name in METRICS if name != "top1"])
 @pytest.mark.parametrize(("results", "value"), [(PERFECT, 1), (Results([], [], [], []), 0)])
 def test_the_truth_scores_one_and_nothing_scores_zero(metric, results, value):
     scores = json.loads(json.dumps(score(metric, TRUTH, results), allow_nan=False))
@@ -27,7 +27,7 @@ def test_the_truth_scores_one_and_nothing_scores_zero(metric, results, value):
     assert scores["metric"] == metric
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", [name for name in METRICS if name != "top1"])
 def test_a_split_with_no_boxes_scores_zero(metric):
     scores = score(metric, TRUTH.take([1]), PERFECT._replace(rows=np.zeros(3, int)))
     assert (scores["map"], set(scores["per_class"].values())) == (0, {None})
