@@ -1,89 +1,104 @@
 """`detect predict`."""
 
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from detect import api, data
 from detect.cli import USER_ERROR, Outcome
-from detect.detector import DEFAULT_THRESHOLD, Found
+from detect.data.files import walk
+from detect.data.names import is_picture
+from detect.data.videos import Video, is_video
+from detect.detector import DEFAULT_THRESHOLD, Detector, Found, load
 from detect.errors import UserError
-from detect.files import write_json
+from detect.outputs import Outputs
 from detect.progress import log, track
-from detect.threads import ahead
 
 
 def run(args: Namespace) -> Outcome:
-    paths = _pictures(args.inputs, args.out)
-    copies = dict(zip(paths, _copies(paths, args.out), strict=True)) if args.out else {}
-    detector = api.load(
+    paths = _files(args.inputs, args.out)
+    detector = load(
         args.model,
         image_size=args.image_size,
         hierarchy_threshold=args.hierarchy_threshold,
         trust=args.trust,
     )
+    out = Outputs(args.out, args.format, detector.classes, paths) if args.out else None
     threshold = DEFAULT_THRESHOLD if args.threshold is None else args.threshold
-
-    def draw(found: Found | UserError) -> Found | UserError:
-        if isinstance(found, Found):
-            copies[found.picture].parent.mkdir(parents=True, exist_ok=True)
-            found.draw().save(copies[found.picture], quality=92)
-        return found
-
-    results = detector.stream(paths, threshold)
-    records: list[dict[str, Any]] = []
-    lines, unreadable = [], 0
-    for found in track(ahead(draw, results) if copies else results, "Predicting", len(paths)):
-        if isinstance(found, UserError):
-            log.error("%s", found)
-            unreadable += 1
-            continue
-        records += [{"image": str(found.picture)} | record for record in found.records()]
-        lines += _describe(found, threshold)
-    if args.out:
-        write_json(args.out / "detections.json", records)
-        log.info("Drawn copies and detections.json are in %s.", args.out)
-    return Outcome(records, "\n".join(lines), USER_ERROR if unreadable else 0)
+    search = _Search(detector, threshold, args.tile, out)
+    search.pictures([path for path in paths if not is_video(path)])
+    for path in filter(is_video, paths):
+        search.video(path)
+    if out:
+        out.finish(search.records)
+        log.info("Drawn copies and the detections, as %s, are in %s.", args.format, args.out)
+    return Outcome(search.records, "\n".join(search.lines), USER_ERROR if search.failed else 0)
 
 
-def _pictures(inputs: Sequence[Path], out: Path | None) -> list[Path]:
-    """The files named, and those in the folders named but for earlier results among them."""
-    paths = []
+class _Search:
+    """Gathers what is found, as records and as lines for people, and goes on past a broken file."""
+
+    def __init__(self, detector: Detector, threshold: float, tile: bool, out: Outputs | None):
+        self._detector, self._threshold, self._tile, self._out = detector, threshold, tile, out
+        self._nothing = f"nothing scores above {threshold:g}"
+        self.records: list[dict[str, Any]] = []
+        self.lines: list[str] = []
+        self.failed = False
+
+    def pictures(self, paths: Sequence[Path]) -> None:
+        results = self._readable(paths, "Predicting", len(paths))
+        for found in self._out.pictures(results) if self._out else results:
+            records = found.records()
+            self.records += [{"image": str(found.picture)} | record for record in records]
+            self.lines.append(f"{found.picture}:" if found else f"{found.picture}: {self._nothing}")
+            self.lines += [
+                f"  {record['score']:.2f}  {record['label']}  {[round(x) for x in record['box']]}"
+                for record in records
+            ]
+
+    def video(self, path: Path) -> None:
+        try:
+            video = Video(path)
+        except UserError as error:
+            self._report(error)
+            return
+        results, frame = self._readable(video, path.name, video.stated_length), -1
+        frames_with: Counter[str] = Counter()
+        for frame, found in enumerate(self._out.video(video, results) if self._out else results):
+            self.records += [{"image": str(path), "frame": frame} | x for x in found.records()]
+            frames_with.update(sorted(set(found.labels)))
+        self.lines.append(
+            f"{path}, {frame + 1:,} frames:" + f" {self._nothing}" * (not frames_with)
+        )
+        self.lines += [f"  {label} in {count:,}" for label, count in frames_with.most_common()]
+
+    def _readable(self, pictures: Iterable[Any], doing: str, total: int) -> Iterator[Found]:
+        results = self._detector.stream(pictures, self._threshold, tile=self._tile)
+        for result in track(results, doing, total):
+            if isinstance(result, UserError):
+                self._report(result)
+            else:
+                yield result
+
+    def _report(self, error: UserError) -> None:
+        log.error("%s", error)
+        self.failed = True
+
+
+def _files(inputs: Sequence[Path], out: Path | None) -> list[Path]:
+    """The files named, and those in the folders named but for earlier results. Each comes once."""
+    paths: dict[Path, Path] = {}
     for path in inputs:
         if not path.exists():
             raise UserError(f"{path}: no such file or folder.")
-        if not path.is_dir():
-            paths.append(path)
-            continue
-        found = data.find_pictures(path)
-        if out and path.resolve() in out.resolve().parents:
-            found = [file for file in found if out.resolve() not in file.resolve().parents]
+        found = [path]
+        if path.is_dir():
+            found = [file for file in walk(path) if is_picture(file) or is_video(file)]
+            if out and path.resolve() in out.resolve().parents:
+                found = [file for file in found if out.resolve() not in file.resolve().parents]
         if not found:
-            raise UserError(f"{path} holds no pictures.")
-        paths += found
-    return list(dict.fromkeys(paths))
-
-
-def _copies(paths: Sequence[Path], out: Path) -> Iterator[Path]:
-    """A name under `out` for each picture's drawn copy, which is no input's and no other copy's."""
-    if out.resolve() in {path.resolve().parent for path in paths}:
-        raise UserError(f"--out={out} holds pictures that are being read. Choose another folder.")
-    taken = set()
-    for path in paths:
-        suffix = ".png" if path.suffix.lower() == ".png" else ".jpg"
-        name, count = path.stem + suffix, 1
-        while name.casefold() in taken:
-            count += 1
-            name = f"{path.stem}-{count}{suffix}"
-        taken.add(name.casefold())
-        yield out / name
-
-
-def _describe(found: Found, threshold: float) -> list[str]:
-    if not found:
-        return [f"{found.picture}: nothing scores above {threshold:g}"]
-    return [f"{found.picture}:"] + [
-        f"  {record['score']:.2f}  {record['label']}  {[round(x) for x in record['box']]}"
-        for record in found.records()
-    ]
+            raise UserError(f"{path} holds no pictures or videos.")
+        for file in found:
+            paths.setdefault(file.resolve(), file)
+    return list(paths.values())

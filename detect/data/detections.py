@@ -17,7 +17,7 @@ from detect.results import Results
 
 FORMATS = ("voc", "coco")
 
-_VOC_SHIFT = np.array([1.0, 1.0, 0.0, 0.0])  # VOC counts pixels from 1 and includes both ends.
+VOC_SHIFT = np.array([1.0, 1.0, 0.0, 0.0])  # VOC counts pixels from 1 and includes both ends.
 _VOC_FIELDS = ("the score", "xmin", "ymin", "xmax", "ymax")
 
 
@@ -56,7 +56,7 @@ def write_detections(path: str | Path, results: Results, truth: Samples, format:
     boxes = np.array(results.boxes, np.float64).reshape(-1, 4)
     scores, labels = np.asarray(results.scores).tolist(), np.asarray(results.labels)
     if format == "voc":
-        corners = (boxes + _VOC_SHIFT).round(4).tolist()
+        corners = (boxes + VOC_SHIFT).round(4).tolist()
         for label, name in enumerate(truth.classes):
             rows = ([ids[k], scores[k], *corners[k]] for k in np.flatnonzero(labels == label))
             text = "".join(" ".join(map(str, row)) + "\n" for row in rows)
@@ -116,7 +116,7 @@ def _read_voc(path: Path, label: int, pictures: _Pictures) -> Results:
         except UserError as error:
             raise UserError(f"{path}, line {line_number}: {error}") from None
     table = np.array(values, np.float64).reshape(-1, 5)
-    boxes = table[:, 1:] - _VOC_SHIFT
+    boxes = table[:, 1:] - VOC_SHIFT
     return Results(np.array(rows, int), boxes, table[:, 0], np.full(len(rows), label, np.int32))
 
 

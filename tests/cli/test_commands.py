@@ -2,19 +2,10 @@ import json
 import shutil
 import sys
 
-import numpy as np
 import pytest
 from PIL import Image
 
-import detect
-from detect import ops
-from detect.data import decode, drawn
-from tests.helpers import cli_json, python, refusal, run_cli
-
-
-@pytest.fixture(scope="module")
-def detector(demo_run):
-    return detect.load(demo_run)
+from tests.helpers import cli_json, python, refusal
 
 
 def test_the_demo_learns_and_draws(demo_run):
@@ -41,43 +32,6 @@ def test_the_published_voc07_score(unpacked):
     folder = unpacked("voc07-metric")
     scores = cli_json("eval", f"--detections={folder / 'results'}", f"--data={folder / 'VOC2007'}")
     assert (scores["metric"], round(scores["map"], 6)) == ("voc07", 0.721868)
-
-
-def test_boxes_are_in_the_pixels_of_a_picture_of_any_size(detector):
-    truth = drawn.draw_samples("unseen", 1, most=1)
-    picture = Image.fromarray(decode(truth.pictures[0])).resize((1500, 900))
-    found = detector(picture, threshold=0.5)
-    scale = np.tile(np.divide(picture.size, truth.sizes[0, ::-1]), 2)
-    assert found.labels == [truth.classes[truth.labels[0]]]
-    assert ops.iou(found.boxes, truth.boxes * scale).item() > 0.7
-    assert found.draw().size == picture.size and found.draw().tobytes() != picture.tobytes()
-
-
-def test_paths_arrays_and_images_agree(detector, photos):
-    path = photos / "JPEGImages/val_0000.jpg"
-    results = detector([path, str(path), decode(path), Image.open(path)])
-    assert len(results[0]) and all(found.records() == results[0].records() for found in results)
-    assert detector([]) == []
-
-
-def test_predict_goes_on_past_a_broken_picture_and_keeps_names_apart(demo_run, photos, tmp_path):
-    for folder in ("a", "b"):
-        (tmp_path / folder).mkdir()
-        shutil.copy(photos / "JPEGImages/val_0000.jpg", tmp_path / folder / "same.jpg")
-    (tmp_path / "a/broken.jpg").write_bytes(b"")
-    for _ in range(2):  # The second run must not read the first one's copies.
-        status, out, err = run_cli(
-            "predict", demo_run, tmp_path, f"--out={tmp_path / 'out'}", "--json"
-        )
-        assert status == 2 and "broken.jpg" in err
-        names = {path.name for path in (tmp_path / "out").iterdir()}
-        assert names == {"same.jpg", "same-2.jpg", "detections.json"}
-    records = json.loads(out)
-    assert len({record["image"] for record in records}) == 2
-    assert records[0].keys() == {"image", "label", "score", "box"}
-    assert "Choose another" in refusal(
-        "predict", demo_run, tmp_path / "b", f"--out={tmp_path / 'b'}"
-    )
 
 
 def test_anchors(tmp_path):

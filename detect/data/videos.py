@@ -1,0 +1,79 @@
+"""Videos as RGB frames, read and written by the FFmpeg inside OpenCV."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePath
+
+import cv2
+import numpy as np
+
+from detect.errors import UserError
+from detect.progress import log
+
+_SUFFIXES = {"mp4", "m4v", "mov", "avi", "mkv", "webm", "mpg", "mpeg", "wmv", "flv", "mts", "3gp"}
+_USUAL_RATE = 25.0
+_FEWEST_READ = 0.9  # Of the stated frames, which some containers only estimate.
+
+
+def is_video(path: PurePath) -> bool:
+    return path.suffix[1:].lower() in _SUFFIXES
+
+
+class Video:
+    """A file's upright frames, each decoded when it is asked for.
+
+    Attributes:
+        rate: Frames a second.
+        stated_length: The frames that the file claims to hold, or 0.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        with self._opened() as capture:
+            if not capture.grab():
+                raise UserError(
+                    f"{path}: not a readable video (it is missing, damaged or in no known format; "
+                    "save it as H.264 in MP4)."
+                )
+            rate = capture.get(cv2.CAP_PROP_FPS)
+            self.rate = rate if 0 < rate <= 1000 else _USUAL_RATE
+            self.stated_length = max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        count = 0
+        with self._opened() as capture:
+            while (frame := capture.read()[1]) is not None:
+                count += 1
+                yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+        if count < _FEWEST_READ * self.stated_length:
+            log.warning(
+                "%s states %d frames, and only %d were read.", self.path, self.stated_length, count
+            )
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[cv2.VideoCapture]:
+        # FFmpeg would take a relative name with a colon in it for an address.
+        capture = cv2.VideoCapture(str(self.path.absolute()), cv2.CAP_FFMPEG)
+        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+        try:
+            yield capture
+        finally:
+            capture.release()
+
+
+@contextlib.contextmanager
+def writing(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
+    """Gives the function that adds an RGB frame to a new MP4 file. An odd side loses a pixel."""
+    writer, codec = cv2.VideoWriter(), cv2.VideoWriter.fourcc(*"mp4v")
+
+    def add(frame: np.ndarray) -> None:
+        settings = cv2.CAP_FFMPEG, codec, rate, (frame.shape[1], frame.shape[0])
+        if not writer.isOpened() and not writer.open(str(path.absolute()), *settings):
+            raise UserError(f"{path} cannot be written as MP4. Leave out --out, or choose another.")
+        writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
+
+    try:
+        yield add
+    finally:
+        writer.release()
