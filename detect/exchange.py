@@ -4,7 +4,7 @@ import importlib
 import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import jax
 import numpy as np
@@ -83,7 +83,7 @@ def export_model(
         else:
             path = out / f"model.{format}" if out.is_dir() else out
             runtime = importlib.import_module(f"detect.interop.{format}")
-            files = {path: _checked_file(runtime, source_of(stored, pipeline))}
+            files = {path: _checked_file(runtime, _source(stored, pipeline))}
     for path, content in files.items():
         if path.exists() and path.suffix != f".{format}" and path.read_bytes() != content:
             raise UserError(f"{path} would be overwritten. Delete it, or choose another --out.")
@@ -92,23 +92,23 @@ def export_model(
     return list(files)
 
 
-def source_of(stored: Stored, pipeline: Pipeline) -> Source:
+def _source(stored: Stored, pipeline: Pipeline) -> Source:
     """The pipeline with these weights, as exporters take it."""
 
     def candidates(images: Array) -> Candidates:
         outputs = pipeline.outputs((stored.params, stored.stats), images)
         return jax.vmap(lambda one: pipeline.model.decode(one, pipeline.size))(outputs)
 
-    spec, defaults = stored.spec, ops.nms.__kwdefaults__ or {}
-    return Source(
-        candidates, defaults | spec["nms"], pipeline.size, spec["classes"], spec["resize"]
-    )
+    nms = (ops.nms.__kwdefaults__ or {}) | stored.spec["nms"]
+    return Source(candidates, nms, pipeline.size, stored.spec["classes"], stored.spec["resize"])
 
 
-def _checked_file(runtime: Any, source: Source) -> bytes:
+def _checked_file(runtime: ModuleType, source: Source) -> bytes:
     """What the module `runtime` makes of the source, if it then finds what the source does."""
     images = _trial_inputs(source.size)
     candidates = jax.device_get(jax.jit(source.candidates)(images))
+    if not all(np.isfinite(x).all() for x in jax.tree.leaves(candidates)):
+        raise UserError("The model's outputs are not finite: its training diverged. Train again.")
 
     def compared(content: bytes, source: Source) -> int:
         """The number of detections, which all agree."""
@@ -122,9 +122,7 @@ def _checked_file(runtime: Any, source: Source) -> bytes:
     # Agreeing that there is nothing shows nothing. A twin with no threshold has to find something.
     twin = source._replace(nms=source.nms | {"score_threshold": -1.0})
     if not compared(content, source) and not compared(runtime.serialise(twin), twin):
-        raise UserError(
-            "The model's scores are not numbers, so its training diverged. Train again."
-        )
+        raise ExportMismatch("it finds nothing, even with no threshold")
     return content
 
 

@@ -40,30 +40,29 @@ class Port(NamedTuple):
     settings: Callable[[int], Spec]  # For a number of classes.
 
 
-def _settings(
-    mean: Sequence[float], sizes: Sequence[int], clip: str, candidates: int, detections: int
-) -> Spec:
+def _settings(mean: Sequence[float], sizes: Sequence[int], clip: str, **limits: int) -> Spec:
     steps = (8, 16, 32, 64, 100, 300)
-    limits = {"max_candidates": candidates, "max_detections": detections, "across_classes": False}
     return {
         "fn": "detect.models:ssd",
         "image_size": 300,
         "backbone": {"fn": "detect.nets:VGG16", "mean": mean, "std": (1.0, 1.0, 1.0)},
         "priors": {"fn": "detect.ops:ssd_priors", "sizes": sizes, "steps": steps, "clip": clip},
         "resize": {"mode": "stretch", "filter": "linear"},
-        "nms": {"iou_threshold": 0.45, "score_threshold": 0.01} | limits,
+        "nms": {"iou_threshold": 0.45, "score_threshold": 0.01, "across_classes": False} | limits,
     }
 
 
 def _torchvision_settings(count: int) -> Spec:
     mean = [255 * share for share in (0.48235, 0.45882, 0.40784)]
-    return _settings(mean, COCO_SIZES, "sizes", 400, 200) | {"clip_boxes": True}
+    spec = _settings(mean, COCO_SIZES, "sizes", max_candidates=400, max_detections=200)
+    return spec | {"clip_boxes": True}
 
 
 def _ssd_pytorch_settings(count: int) -> Spec:
     """It takes VOC's priors for 20 classes alone, and has no limit but that on each class."""
     sizes = VOC_SIZES if count == len(classes.VOC) else COCO_SIZES
-    return _settings((123.0, 117.0, 104.0), sizes, "centres", 200, 200 * count)
+    mean = (123.0, 117.0, 104.0)
+    return _settings(mean, sizes, "centres", max_candidates=200, max_detections=200 * count)
 
 
 TORCHVISION = Port(
@@ -161,10 +160,9 @@ def _head(state: dict[str, np.ndarray], port: Port) -> dict[str, np.ndarray]:
             for heads in (port.box_heads, port.class_heads)
         )
         for path in offsets:
-            by_prior = zip(
-                *(np.split(x[path], shapes, axis=-1) for x in (offsets, logits)), strict=True
-            )
-            arrays[path] = np.concatenate([part for pair in by_prior for part in pair], axis=-1)
+            outer = offsets[path].shape[:-1]
+            by_prior = [x[path].reshape(*outer, shapes, -1) for x in (offsets, logits)]
+            arrays[path] = np.concatenate(by_prior, axis=-1).reshape(*outer, -1)
     return arrays
 
 

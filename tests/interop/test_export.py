@@ -5,6 +5,7 @@ import sys
 import zipfile
 
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_allclose
 
@@ -110,6 +111,7 @@ def test_onnxruntime_finds_what_predict_does(name, photographs, tmp_path):
     model, out = save_model(tmp_path / "model", name), tmp_path / "new" / "a.onnx"
     assert cli_json("export", model, "--format=onnx", f"--out={out}") == {"files": [str(out)]}
 
+    onnx.checker.check_model(out, full_check=True)
     runtime = session(out.read_bytes())
     (images,) = runtime.get_inputs()
     assert (images.name, images.type) == ("images", "tensor(uint8)")

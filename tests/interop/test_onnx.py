@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnx
 import pytest
 from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
@@ -24,7 +25,9 @@ LOCAL = RNG.normal(size=(6, 8, 4, 5)).astype(np.float32)
 
 def translated(function, example):
     graph = Graph("images", example.shape[1:], example.dtype)
-    return to_model(graph, translate(graph, function))
+    model = to_model(graph, translate(graph, function))
+    onnx.checker.check_model(model, full_check=True)
+    return model
 
 
 def run(model, inputs):
@@ -87,6 +90,11 @@ def test_maps_stay_channels_first_between_layers():
         "Transpose",
         "Identity",
     ]
+
+
+def test_a_constant_is_stored_once():
+    model = translated(lambda x: {"y": (x + MAPS[:1]) * MAPS[:1].copy()}, MAPS)
+    assert len(model.graph.initializer) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """An ONNX graph under construction."""
 
+import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -94,28 +95,26 @@ class Graph:
             if needed.intersection(node.output):
                 needed.update(node.input)
                 nodes.append(node)
+        constants = {key: x for key, x in self._constants.items() if key in needed}
         return helper.make_graph(
             nodes[::-1],
             name,
             [_declaration(self.input.name, self.input)],
             [_declaration(output, tensor) for output, tensor in outputs.items()],
-            [
-                numpy_helper.from_array(x, key)
-                for key, x in self._constants.items()
-                if key in needed
-            ],
+            [numpy_helper.from_array(x, key) for key, x in constants.items()],
         )
 
     def _name(self, value: Value) -> str:
+        """The name of the value with its axes in their own order."""
         if isinstance(value, Tensor):
-            return (
-                self._name(self.transposed(value, sorted(value.order)))
-                if value.order
-                else value.name
-            )
+            if value.order:
+                return self._name(self.transposed(value, sorted(value.order)))
+            return value.name
         if value.size > MOST_REPEATS and (value == value.flat[0]).all():
             return self.add("Expand", np.asarray(value.flat[0]), ints(value.shape)).name
-        name = f"constant_{next(self._serial)}"
+        # Named by its content, so that a table that several nodes read is stored once.
+        digest = hashlib.sha256(f"{value.dtype}{value.shape}".encode() + value.tobytes())
+        name = f"constant_{digest.hexdigest()[:16]}"
         self._constants[name] = value
         return name
 

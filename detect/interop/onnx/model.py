@@ -31,15 +31,13 @@ def serialise(source: Source) -> bytes:
 
 
 def to_model(graph: Graph, outputs: Mapping[str, Tensor]) -> onnx.ModelProto:
-    """The model of these outputs, checked against ONNX's specification."""
-    model = helper.make_model_gen_version(
+    """The model of these outputs."""
+    return helper.make_model_gen_version(
         graph.finish("detect", outputs),
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="detect",
         producer_version=__version__,
     )
-    onnx.checker.check_model(model, full_check=True)
-    return model
 
 
 def session(content: bytes) -> Any:
