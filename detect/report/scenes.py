@@ -18,6 +18,8 @@ from detect.report.markup import Html, tag
 
 LONGEST = 480
 """The long side of a stored picture, at most."""
+SHOWN_AT = 280
+"""About its long side on a screen, in the units of its captions."""
 MOST_MARKS = 300
 MOST_CAPTIONS = 8
 """A view with more marks than this writes out the captions of stressed ones alone."""
@@ -90,8 +92,7 @@ def gallery(scenes: Sequence[Scene], name: str) -> Html:
 
 
 def _figure(scene: Scene, name: str) -> Html:
-    # Views are about 280 pixels wide on a screen, and a unit here is about one of them.
-    width, height = 280.0, 280 * scene["size"][0] / scene["size"][1]
+    height, width = (SHOWN_AT * side / max(scene["size"]) for side in scene["size"])
     source = f"data:image/jpeg;base64,{scene['jpeg']}"
     picture = tag("image", id=name, href=source, width=width, height=height)
     views = (
@@ -126,7 +127,7 @@ def _marks(view: list[Mark], width: float, height: float) -> list[Html]:
     ]
     named = [one for one in view if one["stress"] or len(view) <= MOST_CAPTIONS][:MOST_CAPTIONS]
     # Only a browser knows how wide text is, so each caption is fitted to an estimate.
-    lengths = [min(5.6 * len(one["caption"]), width - 4) for one in named]
+    lengths = [min(5.6 * len(one["caption"]), SHOWN_AT - 4) for one in named]
     places = place_tags(boxes[: len(named)], [(n + 4, 12) for n in lengths], (width, height))
     tags = [
         tag(
