@@ -1,5 +1,6 @@
 """The `detect` command. Each subcommand is a module, imported only when it runs."""
 
+import gc
 import importlib
 import io
 import json
@@ -34,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # A console may lack a class's letters.
     args = parse(argv)
     try:
-        outcome = importlib.import_module(f"detect.cli.{args.module}").run(args)
+        outcome = _imported(f"detect.cli.{args.module}").run(args)
     except (UserError, OSError) as error:
         return _fail(str(error), USER_ERROR)
     except Stopped as stop:
@@ -50,6 +51,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail("interrupted.", INTERRUPTED)
     print(json.dumps(outcome.document) if args.json else outcome.text)
     return outcome.status
+
+
+def _imported(name: str) -> Any:
+    """A subcommand's module. What its imports create lasts, so the collector need never scan it."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(name)
+            gc.freeze()
+        finally:
+            gc.enable()
+    return sys.modules[name]
 
 
 def _in_a_cluster() -> bool:
