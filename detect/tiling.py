@@ -20,7 +20,7 @@ OVERLAP = 0.3
 MARGIN = 0.04
 """A box that comes this close to a cut, as a share of the side, may be of a cut object."""
 INSIDE = 0.7
-"""A box with this share of its area in another may be a part of that one's object."""
+"""A box with this share of its area in another may be of the same object."""
 SMALLEST = (OVERLAP - 2 * MARGIN) / 2
 """Objects under this share of a level's side are left to that level by the next. It is half the
 size up to which they are sure to lie clear of every cut in some tile."""
@@ -72,18 +72,27 @@ def merge(tiles: Sequence[Tile], parts: Sequence[Part], nms: Mapping[str, Any]) 
     # Edges of the picture cut nothing.
     margins = MARGIN * np.tile(corners[:, 2:] - corners[:, :2], 2) * (1, 1, -1, -1)
     clear = corners + np.where(corners == corners[-1], -margins, margins)
-    large = (boxes[:, 2:] - boxes[:, :2] >= smallest[homes]).any(axis=1)
-    kept = large & _within(boxes, clear[homes])
+
+    def suit(boxes: np.ndarray, homes: np.ndarray) -> np.ndarray:
+        large = (boxes[:, 2:] - boxes[:, :2] >= smallest[homes]).any(axis=1)
+        return large & _within(boxes, clear[homes])
+
+    kept = suit(boxes, homes)
     boxes, scores, labels, homes = boxes[kept], scores[kept], labels[kept], homes[kept]
 
-    # A tile may also take a part of a large object for a whole one, far from the cut.
-    is_part = np.zeros(len(scores), bool)
+    kept = np.ones(len(scores), bool)
     for home in np.unique(homes):
-        own = np.flatnonzero(homes == home)[:, None]
-        cut = np.flatnonzero((_share(boxes, corners[home]) > 0) & ~_within(boxes, clear[home]))
-        better = (labels[cut] == labels[own]) & (scores[cut] >= scores[own])
-        is_part[own[:, 0]] = (better & (_share(boxes[own], boxes[cut]) > INSIDE)).any(axis=1)
-    return _suppress(boxes[~is_part], scores[~is_part], labels[~is_part], nms)
+        own, near = np.flatnonzero(homes == home), np.flatnonzero(_share(boxes, corners[home]))
+        inside = _share(boxes[own, None], boxes[near]) > INSIDE
+        # Tiles may disagree on an object's class, and the one that is surest speaks for it.
+        same = inside & (_share(boxes[near], boxes[own, None]) > INSIDE)
+        surest = homes[near[(same * scores[near]).argmax(axis=1)]]
+        overruled = (surest != home) & suit(boxes[own], surest)
+        # A tile may take a part of a large object for a whole one, even far from the cut.
+        better = (labels[near] == labels[own, None]) & (scores[near] >= scores[own, None])
+        is_part = (inside & better & ~_within(boxes[near], clear[home])).any(axis=1)
+        kept[own] = ~overruled & ~is_part
+    return _suppress(boxes[kept], scores[kept], labels[kept], nms)
 
 
 def _within(boxes: np.ndarray, bounds: np.ndarray) -> np.ndarray:

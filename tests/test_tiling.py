@@ -28,13 +28,26 @@ def test_objects_of_every_size_come_out_whole_and_once(size):
     assert ops.paired_iou(found, boxes[ids]).min() > 0.999
 
 
-@pytest.mark.parametrize(("score", "label", "count"), [(0.8, 0, 1), (0.95, 0, 2), (0.8, 1, 2)])
-def test_a_part_of_a_better_object_of_its_class_is_dropped(score, label, count):
+def merged(in_first_tile, in_whole):
+    """The labels that come of (box, score, label) in a corner tile and in the whole picture."""
     tiles = tiling.tiles((200, 200), (100, 100))
-    parts = [(np.zeros((0, 4)), np.zeros(0, "f"), np.zeros(0, np.int32))] * len(tiles)
-    parts[0] = np.array([[40.0, 40, 70, 70]]), np.float32([score]), np.int32([label])
-    parts[-1] = np.array([[30.0, 30, 170, 190]]), np.float32([0.9]), np.int32([0])
-    assert len(tiling.merge(tiles, parts, NMS)[0]) == count
+    found = [in_first_tile, *[[]] * (len(tiles) - 2), in_whole]
+    rows = [np.reshape([[*box, score, label] for box, score, label in x], (-1, 6)) for x in found]
+    parts = [(x[:, :4], x[:, 4].astype("f"), x[:, 5].astype(np.int32)) for x in rows]
+    return tiling.merge(tiles, parts, NMS)[2].tolist()
+
+
+def test_a_part_of_a_better_object_of_its_class_is_dropped():
+    part, whole = [40, 40, 70, 70], [([30, 30, 170, 190], 0.9, 0)]
+    assert merged([(part, 0.8, 0)], whole) == [0]
+    assert merged([(part, 0.95, 0)], whole) == [0, 0]
+    assert merged([(part, 0.8, 1)], whole) == [0, 1]
+
+
+def test_the_surest_tile_decides_the_classes_of_an_object():
+    box, shifted = [40, 40, 70, 70], [42, 41, 71, 70]
+    assert merged([(box, 0.9, 0)], [(shifted, 0.8, 1)]) == [0]
+    assert merged([(box, 0.9, 0), (box, 0.5, 1)], [(shifted, 0.8, 1), (box, 0.6, 2)]) == [0, 1]
 
 
 def test_a_picture_near_the_size_of_the_input_is_one_tile():
