@@ -32,11 +32,10 @@ EXAMPLES_SHOWN = 8
 
 
 def augmented_batch(config: Config, task: Task) -> list[Scene]:
-    """A few examples from all over the first batch, as the network saw them."""
+    """The first examples of the first batch, as the network saw them."""
     section, classes = config["train"], config["model"]["classes"]
     positions = devices.local_positions(section["batch_size"], section["micro_batches"])
-    positions = positions.reshape(len(positions), 1, -1)
-    positions = positions[..., :: max(positions.size // EXAMPLES_SHOWN, 1)]
+    positions = positions.reshape(len(positions), 1, -1)[..., :EXAMPLES_SHOWN]
     examples = jax.tree.map(
         lambda x: np.asarray(x).reshape(-1, *x.shape[3:]), task.batch(0, positions)
     )
@@ -52,11 +51,9 @@ def augmented_batch(config: Config, task: Task) -> list[Scene]:
 
     def show(position: int, example: Example, name: str) -> Scene:
         pixels, targets = jax.device_get(seen(np.uint32(config["seed"]), position, example))
-        marks = scenes.class_marks(
-            targets.boxes[targets.mask], targets.labels[targets.mask], classes
-        )
-        label = classes[targets.image_label] if targets.image_label >= 0 else ""
-        return scenes.scene(pixels, name, label, marks)
+        boxes, labels, mask, image_label = targets
+        marks = scenes.class_marks(boxes[mask], labels[mask], classes)
+        return scenes.scene(pixels, name, classes[image_label] if image_label >= 0 else "", marks)
 
     names = task.describe(0, positions) if task.describe else [""] * positions.size
     return list(map(show, positions.ravel()[:EXAMPLES_SHOWN], unstack(examples), names))
