@@ -36,6 +36,7 @@ LABELS = {"yolo": "labels", "voc": "annotations"}
 RECORDS_FILE, COCO_FILE, SETUP_FILE = "detections.json", "coco.json", "data.yaml"
 RESERVED = ("detections", "coco", "data", "classes", "labels")
 """The stems of those three, and of the text files that are read as lists of classes."""
+LONGEST_STEM = 220  # In bytes.
 QUALITY = 95
 
 
@@ -118,10 +119,9 @@ class Outputs:
     def _claim(self, path: Path, frame: int | None = None) -> tuple[str, str]:
         """A stem that no other source's files have, and the name of this source."""
         tail = "" if frame is None else f"-{frame:06d}"
-        printable = "".join(letter if letter.isprintable() else "_" for letter in path.stem)
-        stem = wanted = printable.strip(". ").replace(DRAWN, "-drawn").replace("\\", "_") + tail
+        stem = wanted = _tidy(path.stem) + tail
         source = f"{path.resolve()}{tail}"
-        while not stem or self._owners[_key(stem)] - {source}:
+        while self._owners[_key(stem)] - {source}:
             stem = f"{wanted}-{next(self._numbers[wanted])}"
         self._owners[_key(stem)].add(source)
         return stem, source
@@ -146,6 +146,14 @@ class Outputs:
 
 def _labelled(found: Found, picture: Path) -> writers.Labelled:
     return writers.Labelled(picture, found.size, found.boxes, found.class_ids)
+
+
+def _tidy(stem: str) -> str:
+    """A stem that readers keep as it is, with room for suffixes and unlike a drawn copy's."""
+    stem = "".join(
+        x if x.isprintable() and x != "\\" else "_" for x in stem.replace(DRAWN, "-drawn")
+    )
+    return stem.encode()[:LONGEST_STEM].decode(errors="ignore").strip(". ") or "_"
 
 
 def _key(stem: str) -> str:

@@ -53,8 +53,7 @@ class Video:
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[cv2.VideoCapture]:
-        # FFmpeg would take a relative name with a colon in it for an address.
-        capture = cv2.VideoCapture(str(self.path.absolute()), cv2.CAP_FFMPEG)
+        capture = cv2.VideoCapture(_name(self.path), cv2.CAP_FFMPEG)
         capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         try:
             yield capture
@@ -69,7 +68,7 @@ def writing(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
 
     def add(frame: np.ndarray) -> None:
         settings = cv2.CAP_FFMPEG, codec, rate, (frame.shape[1], frame.shape[0])
-        if not writer.isOpened() and not writer.open(str(path.absolute()), *settings):
+        if not writer.isOpened() and not writer.open(_name(path), *settings):
             raise UserError(f"{path} cannot be written as MP4. Leave out --out, or choose another.")
         writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
 
@@ -77,3 +76,11 @@ def writing(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
         yield add
     finally:
         writer.release()
+
+
+def _name(path: Path) -> str:
+    """FFmpeg takes a relative name with a colon for an address, and OpenCV crashes on bad text."""
+    try:
+        return str(path.absolute()).encode().decode()
+    except UnicodeEncodeError:
+        raise UserError(f"{str(path)!a}: a video's path must be valid UTF-8. Rename it.") from None

@@ -208,6 +208,22 @@ def test_a_video_gives_frames_a_drawn_copy_and_data(demo_run, detector, clip, tm
         assert changed[0] > 500 and changed[1] < 50
 
 
+def test_a_video_that_is_cut_short_says_so(demo_run, tmp_path):
+    path, noise = tmp_path / "cut.avi", np.random.default_rng(0)
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 10, (64, 64))
+    for frame in noise.integers(0, 256, (20, 64, 64, 3), np.uint8):
+        writer.write(frame)
+    writer.release()
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    status, _, err = run_cli("predict", demo_run, path)
+    assert status == 0 and "states 20 frames" in err
+
+
+def test_a_name_that_would_crash_opencv_is_refused():
+    with pytest.raises(detect.UserError, match="Rename"):
+        videos.Video("caf\udce9.mp4")
+
+
 def test_a_video_is_turned_upright(clip):
     stored = next(iter(videos.Video(clip)))
     # The track's header holds a matrix of nine fixed-point numbers, 44 bytes after its name.
