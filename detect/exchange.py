@@ -16,11 +16,10 @@ from detect.data.resize import resize as stretch
 from detect.errors import UserError, suggest
 from detect.files import write_whole
 from detect.inference import Pipeline, unstack
-from detect.interop import state_dicts
 from detect.interop.comparison import differences
 from detect.interop.darknet import export_darknet, import_darknet
 from detect.interop.extras import require
-from detect.interop.pytorch import import_pytorch
+from detect.interop.foreign import read_foreign
 from detect.interop.source import Candidates, Source
 from detect.models import store
 from detect.models.store import Stored
@@ -48,14 +47,7 @@ def import_model(
     """Writes another framework's weights as the model directory `out`, which must hold no model."""
     if (out / store.SPEC_FILE).exists() or (out / store.WEIGHTS_FILE).exists():
         raise UserError(f"{out} already holds a model. Delete it, or choose another --out.")
-    if not weights.name.lower().endswith(state_dicts.SUFFIXES):
-        stored = import_darknet(weights, cfg, names, resize)
-    elif cfg or resize:
-        raise UserError(
-            f"--cfg and --resize are for darknet's weights. Leave them out for {weights}."
-        )
-    else:
-        stored = import_pytorch(weights, names)
+    stored = read_foreign(weights, cfg, names, resize)
     store.save(out, *stored)
     return stored
 

@@ -12,7 +12,7 @@ import numpy as np
 from detect import components, ops
 from detect.assemble import anchoring
 from detect.assemble.sources import Data, learnable
-from detect.assemble.starts import follow_init
+from detect.assemble.starts import suited_to_start
 from detect.data import Samples
 from detect.data.loader import box_capacity
 from detect.engine import devices
@@ -36,7 +36,7 @@ MOST_PIXELS_FOR_EACH_DEVICE = {False: 3.5e8, True: 4e10}
 
 def resolve(config: Config, found: Data) -> Config:
     """The config with its classes, and with every open choice made and announced."""
-    config, samples = follow_init(copy.deepcopy(config)), learnable(config, found.splits.train)
+    config, samples = suited_to_start(copy.deepcopy(config)), learnable(config, found.splits.train)
     model, train, fast = config["model"], config["train"], devices.is_accelerator()
     model["classes"] = list(samples.classes)
     if found.taxonomy:

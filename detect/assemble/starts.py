@@ -5,8 +5,9 @@ from pathlib import Path
 from detect import buckets, components, variables
 from detect.errors import UserError
 from detect.interop import timm
-from detect.interop.darknet import import_darknet
+from detect.interop.foreign import read_foreign
 from detect.models import build, store
+from detect.models.spec import Spec
 from detect.models.store import Stored
 from detect.models.transfer import Donor
 from detect.progress import log
@@ -24,33 +25,35 @@ DARKNET_BACKBONES = {
 
 def donor(config: Config) -> Donor | None:
     """The weights of `init`, or else those of a pretrained backbone, unless that is turned off."""
-    if config["init"]:
-        return _stored_donor(config["init"], config)
-    source, backbone = config["pretrained"], config["model"].get("backbone", {}).get("fn")
+    if stored := _stored_start(config):
+        arrays = variables.flatten({"params": stored.params, "stats": stored.stats})
+        name, outputs = config["init"] or config["pretrained"], build(**stored.spec).class_outputs
+        whole = Donor(name, arrays, stored.spec["classes"], outputs, stored.partial)
+        same_family = config["init"] and stored.spec["fn"] == config["model"]["fn"]
+        return whole if same_family else _backbone_only(whole)
+
+    source, backbone = config["pretrained"], config["model"].get("backbone", {})
     if source == "none":
         return None
     if source == "auto":
-        if backbone not in timm.HUB_MODELS:
-            raise UserError(_where_to_get(backbone))
-        source = timm.HUB_MODELS[backbone]
-    if source.startswith("timm/") and not Path(source).exists():
-        return Donor(source, timm.read_backbone(timm.download(source)))
-    source = str(buckets.local(source))
-    if source.endswith(".safetensors") and Path(source).is_file():
-        return Donor(source, timm.read_backbone(Path(source)))
-    if not Path(source).exists():
-        raise UserError(
-            f"pretrained is {source}, which does not exist. It takes auto, none, a file of "
-            "weights, a model directory, or a hub name such as timm/vgg16.tv_in1k."
-        )
-    return _backbone_only(_stored_donor(source, config))
+        if backbone.get("fn") not in timm.HUB_MODELS:
+            raise UserError(_where_to_get(backbone.get("fn")))
+        source = timm.HUB_MODELS[backbone["fn"]]
+    path = timm.download(source) if _is_on_the_hub(source) else _existing(source)
+    wanted = timm.read_backbone(path).items()
+    return Donor(source, {k: v for k, v in wanted if backbone.get("fc", True) or "/fc" not in k})
 
 
-def follow_init(config: Config) -> Config:
-    """With `follow_init`, the config with the network of the model that it starts from."""
-    if not (config["init"] and config["follow_init"]):
+def suited_to_start(config: Config) -> Config:
+    """The config with what it must take from a stored model that it starts from.
+
+    That is the input scaling that the weights expect and, with `follow_init`, the whole network.
+    """
+    if not (stored := _stored_start(config)):
         return config
-    spec, ours = _open(config["init"], config).spec, config["model"]
+    spec, ours = stored.spec, config["model"]
+    if not (config["init"] and config["follow_init"]):
+        return config | {"model": _with_scaling_of(spec, ours)}
     if spec["fn"] not in USUAL_LOSSES:
         log.info("The backbone is that of %s.", config["init"])
         return config | {"model": ours | {"backbone": spec["backbone"]}}
@@ -60,19 +63,47 @@ def follow_init(config: Config) -> Config:
     return config | {"model": spec | {"image_size": ours["image_size"] or spec["image_size"]}}
 
 
-def _open(source: str, config: Config) -> Stored:
-    path = buckets.local(source, without="checkpoints")
-    if path.is_file():
-        return import_darknet(path)
-    return store.load(path, trust=set(components.named_in(config)))
+def _with_scaling_of(theirs: Spec, ours: Spec) -> Spec:
+    def scaling(spec: Spec) -> dict[str, list[float]]:
+        module = components.bind(spec["backbone"])() if "backbone" in spec else None
+        return {key: list(getattr(module, key)) for key in ("mean", "std") if hasattr(module, key)}
+
+    wanted, own = scaling(theirs), scaling(ours)
+    if not wanted or not own or wanted == own:
+        return ours
+    if not all(key in ours["backbone"] for key in wanted):
+        raise UserError(
+            f"The starting weights expect pixels scaled by {wanted}, and this config's backbone "
+            f"scales them by {own}. Use the backbone that they were trained with."
+        )
+    log.info("Pixels are scaled as the starting weights expect: %s.", wanted)
+    return ours | {"backbone": ours["backbone"] | wanted}
 
 
-def _stored_donor(source: str, config: Config) -> Donor:
-    stored = _open(source, config)
-    arrays = variables.flatten({"params": stored.params, "stats": stored.stats})
-    class_outputs = build(**stored.spec).class_outputs
-    whole = Donor(source, arrays, stored.spec["classes"], class_outputs, stored.partial)
-    return whole if stored.spec["fn"] == config["model"]["fn"] else _backbone_only(whole)
+def _stored_start(config: Config) -> Stored | None:
+    """The model that `init` or `pretrained` names, unless that is one of timm's classifiers."""
+    source = config["pretrained"]
+    if not config["init"] and (
+        source in ("auto", "none") or source.endswith(".safetensors") or _is_on_the_hub(source)
+    ):
+        return None
+    path = _existing(config["init"] or source)
+    return (
+        read_foreign(path) if path.is_file() else store.load(path, set(components.named_in(config)))
+    )
+
+
+def _is_on_the_hub(source: str) -> bool:
+    return source.startswith("timm/") and not Path(source).exists()
+
+
+def _existing(source: str) -> Path:
+    if not (path := buckets.local(source, without="checkpoints")).exists():
+        raise UserError(
+            f"There are no weights at {source}. --init takes a run, a model directory or a file. "
+            "pretrained also takes auto, none, or a hub name such as timm/vgg16.tv_in1k."
+        )
+    return path
 
 
 def _backbone_only(whole: Donor) -> Donor:

@@ -1,5 +1,8 @@
 """The class lists that published weights were trained on."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 VOC = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
     *("diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa"),
@@ -20,3 +23,9 @@ COCO_BY_ID = (
     *("clock", "vase", "scissors", "teddy bear", "hair drier", "toothbrush"),
 )
 """COCO's categories 1 to 90. Ten of those ids have no class."""
+
+
+def distinct(names: Sequence[str], first: int = 0) -> list[str]:
+    """The names, with its number added to each that is repeated, like ImageNet's two cranes."""
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} ({i})" for i, name in enumerate(names, first)]

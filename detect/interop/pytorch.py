@@ -10,6 +10,7 @@ from detect import components, variables
 from detect.data.files import read_lines
 from detect.errors import UserError
 from detect.interop import classes
+from detect.interop.classes import distinct
 from detect.interop.state_dicts import read_state_dict
 from detect.interop.timm import VGG_CONVOLUTIONS
 from detect.models import build
@@ -181,6 +182,4 @@ def _classes(port: Port, count: int, names: Path | None) -> list[str]:
     else:
         log.info("The classes are numbered from 1. Name them with --names=FILE.")
         listed = [str(label) for label in range(1, count + 1)]
-    return [
-        name if listed.count(name) == 1 else f"{name} ({i})" for i, name in enumerate(listed, 1)
-    ]
+    return distinct(listed, 1)

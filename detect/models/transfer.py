@@ -75,6 +75,8 @@ def _plan(
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The donor's arrays that are used, and for class outputs the source of each entry."""
     has_head = any(path.startswith("params/head/") for path in donor.arrays)
+    if spare := donor.arrays.keys() - wanted.keys():
+        raise _mismatch(donor, f"the model has no {min(spare).split('/', 1)[1]}")
     taken, columns = {}, {}
     for path, shape in wanted.items():
         name = path.split("/", 1)[1]

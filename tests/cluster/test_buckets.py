@@ -23,7 +23,7 @@ class Bucket(fsspec.AbstractFileSystem):
 
     protocol, cachable = ("gs", "gcs"), False
 
-    def __init__(self):
+    def __init__(self, **_):
         super().__init__()
         self.objects, self.writes, self.fails_on = {}, [], None
 

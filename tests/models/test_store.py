@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from detect import UserError, variables
+from detect import UserError, settings, variables
+from detect.assemble.starts import suited_to_start
 from detect.models import build, store
 from detect.models.transfer import Donor, initialiser
 from tests.helpers import TINY, spec_of
@@ -76,3 +77,25 @@ def test_any_other_difference_is_refused():
     _, wider = tiny(["cat"], **{"model.backbone.filters": (4, 4, 8, 16)})
     with pytest.raises(UserError, match=r"backbone/conv5/kernel has shape \(3, 3, 8, 8\)"):
         initialiser(wider, ["cat"], donor)
+
+
+def test_a_donor_with_more_layers_is_refused():
+    donor = donor_of(
+        tiny(["cat"], **{"model.backbone.filters": (8,) * 4, "model.backbone.repeats": 2})[1],
+        ["cat"],
+    )
+    _, shallower = tiny(["cat"], **{"model.backbone.filters": (8,) * 4})
+    with pytest.raises(UserError, match="the model has no backbone/conv7"):
+        initialiser(shallower, ["cat"], donor)
+
+
+def test_a_run_scales_pixels_as_its_starting_weights_expect(tmp_path):
+    caffe = {"model.backbone.mean": [123, 117, 104], "model.backbone.std": [1, 1, 1]}
+    store.save(tmp_path, spec_of("ssd300_voc", 2, caffe), {}, {})
+    for key in ("init", "pretrained"):
+        backbone = suited_to_start(settings.load("ssd300_quick", {key: tmp_path}))["model"][
+            "backbone"
+        ]
+        assert [backbone["mean"], backbone["std"]] == list(caffe.values())
+    with pytest.raises(UserError, match="expect pixels scaled by"):
+        suited_to_start(settings.load("yolov2_voc", {"init": tmp_path}))

@@ -9,6 +9,7 @@ from detect import components, nets, variables
 from detect.data.files import read_lines
 from detect.data.trees import read_tree
 from detect.errors import UserError, suggest
+from detect.interop.classes import distinct
 from detect.interop.darknet.cfg import Cfg, read_cfg
 from detect.interop.darknet.weights import Header, read_header, read_weights
 from detect.models import build
@@ -191,10 +192,7 @@ def _split(hidden: list[Layer], *, keep_stride: bool) -> tuple[list[Layer], list
 def _classes(cfg: Cfg, path: Path, names: Path | None, count: int) -> dict[str, Any]:
     if "tree" not in cfg.ending.options:
         listed = [line for _, line in read_lines(names)] if names else [*map(str, range(count))]
-        # ImageNet has two classes called crane.
-        return {
-            "classes": [n if listed.count(n) == 1 else f"{n} ({i})" for i, n in enumerate(listed)]
-        }
+        return {"classes": distinct(listed)}
     # darknet reads the path from its own folder, which is usually the one above the cfg.
     named = Path(cfg.ending.options["tree"].replace("\\", "/"))
     tried = [

@@ -1,0 +1,22 @@
+"""Any other framework's weights, by the kind of file."""
+
+from pathlib import Path
+
+from detect.errors import UserError
+from detect.interop import state_dicts
+from detect.interop.darknet import import_darknet
+from detect.interop.pytorch import import_pytorch
+from detect.models.store import Stored
+
+
+def read_foreign(
+    weights: Path, cfg: Path | None = None, names: Path | None = None, resize: str | None = None
+) -> Stored:
+    """PyTorch's files are known by their suffixes. darknet's backbones have no usual one."""
+    if not weights.name.lower().endswith(state_dicts.SUFFIXES):
+        return import_darknet(weights, cfg, names, resize)
+    if cfg or resize:
+        raise UserError(
+            f"--cfg and --resize are for darknet's weights. Leave them out for {weights}."
+        )
+    return import_pytorch(weights, names)
