@@ -107,10 +107,8 @@ def evaluate(
     folder = buckets.local(model, without="checkpoints")
     stored, config = store.load_whole(folder, trust), RunDirectory(folder).config()
     if config:
-        metric, image_size = (
-            metric or config["eval"]["metric"],
-            image_size or config["eval"]["image_size"],
-        )
+        metric = metric or config["eval"]["metric"]
+        image_size = image_size or config["eval"]["image_size"]
     if data is not None:
         dataset = assemble.read_source(
             os.fspath(data), images=images, **assemble.read_options(config)
@@ -121,9 +119,8 @@ def evaluate(
         raise UserError(f"{model} does not say what it was trained on. Name the data: --data=DIR.")
     name, samples = datasets.evaluation_split(dataset, split)
     if taxonomy := hierarchy.taxonomy_of(stored.spec):
-        taxonomy = (
-            taxonomy.with_map(buckets.local(node_map), samples.classes) if node_map else taxonomy
-        )
+        if node_map:
+            taxonomy = taxonomy.with_map(buckets.local(node_map), samples.classes)
         samples = hierarchy.on_tree(samples, taxonomy)
     samples = samples.with_classes(stored.spec["classes"])
     if stored.spec["fn"] == "detect.models:classifier":

@@ -14,6 +14,7 @@ from detect import buckets, components, hierarchy, runs
 from detect.data import Samples
 from detect.engine import devices
 from detect.engine.logs import METRICS_FILE
+from detect.engine.step import example_keys
 from detect.errors import UserError
 from detect.files import read_versioned, write_whole
 from detect.inference import unstack
@@ -44,9 +45,8 @@ def augmented_batch(config: Config, task: Task) -> list[Scene]:
 
     @jax.jit
     def seen(seed: Tree, position: Tree, example: Example) -> tuple[Tree, Targets]:
-        # The key that the train step gives this example at step 0, and the task's split of it.
-        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), 0), position)
-        pixels, targets = augment(jax.random.split(key)[0], example, task.size(0))
+        augment_key, _ = jax.random.split(example_keys(seed, 0, position[None])[0])
+        pixels, targets = augment(augment_key, example, task.size(0))
         return pixels.round().clip(0, 255).astype(np.uint8), targets
 
     def show(position: int, example: Example, name: str) -> Scene:

@@ -27,6 +27,7 @@ TEXT = (
     *("data.test_split", "eval.metric", "train.platform", "data.tree", "data.map"),
 )
 """Keys that are None by default and take text, even text that looks like a number or like None."""
+TEXT_LISTS = ("data.classes", "train.freeze")
 
 
 class Typed(str):
@@ -155,11 +156,13 @@ def _assign(config: Config, key: str, value: Any) -> None:
 def _parse(key: str, text: str, old: Any) -> Any:
     if key in TEXT or isinstance(old, str):
         return str(text)
+    if key in TEXT_LISTS and not text.startswith(("(", "[")):
+        return [part.strip() for part in text.split(",") if part.strip()]
     value: Any
     try:
         value = WORDS[text.lower()] if text.lower() in WORDS else ast.literal_eval(text)
     except (ValueError, SyntaxError):
-        listed = isinstance(old, list) or old is None  # Such as car,bus or backbone/conv1.
+        listed = isinstance(old, list)  # Such as linear,area.
         value = [part.strip() for part in text.split(",") if part.strip()] if listed else str(text)
     if key in NUMBER_OR_LIST and isinstance(value, int | list | tuple):
         return components.plain(value)

@@ -27,6 +27,7 @@ def test_defaults_are_written_out():
         ("data.train_split", "2007", "2007"),
         ("data.val_split", "none", "none"),
         ("data.classes", "cat, hot dog", ["cat", "hot dog"]),
+        ("data.classes", "0,007", ["0", "007"]),
         ("train.freeze", "backbone/conv1", ["backbone/conv1"]),
         ("model.image_size", "(96, 128)", [96, 128]),
         ("model.priors.sizes", "8,16,32", [8, 16, 32]),

@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import time
+import traceback
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -41,12 +42,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Stopped as stop:
         return int(stop.code or 0)
     except Exception as error:
-        if not (_in_a_cluster() and re.search(LOST_CONTACT, str(error))):
+        if not _in_a_cluster():
             raise
-        return _fail(
-            f"lost contact with another host ({error!s:.300}). The same command resumes the run.",
-            HOST_LOST,
-        )
+        if not re.search(LOST_CONTACT, str(error)):
+            return _fail(traceback.format_exc(), 1)
+        lost = f"lost contact with another host ({error!s:.300})."
+        return _fail(f"{lost} The same command resumes the run.", HOST_LOST)
     except KeyboardInterrupt:
         return _fail("interrupted.", INTERRUPTED)
     print(json.dumps(outcome.document) if args.json else outcome.text)

@@ -53,6 +53,12 @@ def first_state(plan: Plan, params: Tree, stats: Tree) -> State:
     return State(zero, jnp.uint32(plan.seed), params, stats, optimizer, average, zero, zero)
 
 
+def example_keys(seed: Array, step: Array | int, positions: Array | np.ndarray) -> Array:
+    """The key of each example of a step, by its position in the global batch."""
+    step_key = jax.random.fold_in(jax.random.key(seed), step)
+    return jax.vmap(jax.random.fold_in, (None, 0))(step_key, positions)
+
+
 def train_step(
     task: Task, plan: Plan, state: State, examples: Tree, positions: np.ndarray, size: Any
 ) -> tuple[State, Measurements]:
@@ -97,14 +103,13 @@ def _accumulate(
     task: Task, plan: Plan, state: State, examples: Tree, positions: np.ndarray, size: Any
 ) -> tuple[tuple[Tree, dict[str, Array], Array], Tree, dict[str, Array]]:
     """This device's sums of gradients, loss terms and counts; then statistics and histograms."""
-    step_key = jax.random.fold_in(jax.random.key(state.seed), state.step)
     images_seen = jnp.float32(state.step) * plan.batch_size
     frozen = variables.mask(state.params, plan.freeze)
 
     def objective(params: Tree, stats: Tree, index: Array | int) -> tuple[Array, Tree]:
         params = jax.tree.map(lambda x, fixed: lax.stop_gradient(x) if fixed else x, params, frozen)
         part, places = jax.tree.map(lambda x: x[index], (examples, positions))
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, places)
+        keys = example_keys(state.seed, state.step, places)
         loss, stats = task.loss(params, stats, part, keys, images_seen, size)
         terms = {name: term.sum() for name, term in loss.terms.items()}
         return jnp.asarray(sum(terms.values())), (terms, loss.count.sum(), stats, loss.extras)

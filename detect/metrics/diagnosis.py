@@ -104,7 +104,7 @@ class Diagnosis:
         An object with no hit goes to its best detection of a wrong class, or else to `NOTHING`.
         """
         paired = self.hits | self._rescuers(Kind.WRONG_CLASS)
-        true = np.where(paired, np.append(self.truth.labels, NOTHING)[self.objects], NOTHING)
+        true = np.where(paired, np.r_[self.truth.labels, NOTHING][self.objects], NOTHING)
         missed = self.truth.labels[_without(self.unfound, self.objects[paired])]
         detected = np.append(self.results.labels, np.full(len(missed), NOTHING))
         return count_pairs(np.append(true, missed), detected)
