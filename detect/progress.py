@@ -40,5 +40,5 @@ class _AboveTheBar(logging.Handler):
 
 # Messages go to standard error. `logging.getLogger("detect").setLevel(...)` quietens them.
 log.addHandler(_AboveTheBar())
-log.setLevel(logging.INFO)
+log.setLevel(log.level or logging.INFO)
 log.propagate = False

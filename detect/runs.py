@@ -30,7 +30,15 @@ from detect.structures import Tree
 FORMAT_VERSION = 1
 RECORD_KEYS = ("format_version", "requested", "dataset", "environment")
 """What config.json holds beside the resolved config."""
-CONTENTS = ("config.json", "scores.json", "metrics.jsonl", "checkpoints", "model", "report.html", "report.json")
+CONTENTS = (
+    "config.json",
+    "scores.json",
+    "metrics.jsonl",
+    "checkpoints",
+    "model",
+    "report.html",
+    "report.json",
+)
 PATHS = (
     "data.sources",
     "data.validation",

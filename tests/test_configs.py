@@ -77,7 +77,11 @@ def test_a_classifier_learns_goes_on_larger_and_starts_a_detector(photos, class_
         "optimizer.fn": "detect.engine:adamw",
         "train.batch_size": 16,
     }
-    classify |= {"augment.scales": (1.0, 1.1), "optimizer.learning_rate": 0.005, "schedule.fn": "detect.engine:cosine"}
+    classify |= {
+        "augment.scales": (1.0, 1.1),
+        "optimizer.learning_rate": 0.005,
+        "schedule.fn": "detect.engine:cosine",
+    }
 
     def train(config, workdir, data, *words):
         return cli_json(

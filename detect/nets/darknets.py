@@ -119,11 +119,14 @@ def yolov2_head(
     return [*layers, block(filters, 3)]
 
 
-def pyramid_head(filters: int = 256, depth: int = 1) -> list[Layer]:
-    """A head for a grid at stride 16, which suits small and crowded objects.
+def pyramid_head(filters: int = 256, depth: int = 1, finest: int = 16) -> list[Layer]:
+    """A head for a grid at the stride `finest`, which suits small and crowded objects.
 
-    The backbone's map at stride 32 is enlarged and joined to that at 16. `depth` 3 x 3 convolutions
-    of `filters` follow.
+    From stride 32 down, each map is enlarged and joined to the backbone's next one. `depth` 3 x 3
+    convolutions of `filters` follow.
     """
-    joined = [route(32), conv(filters, 1), upsample(), route(-1, 16), conv(filters, 1)]
-    return joined + [conv(filters, 3)] * depth
+    layers = [route(32), conv(filters, 1)]
+    for stride in (16, 8, 4):
+        if stride >= finest:
+            layers += [upsample(), route(-1, stride), conv(filters, 1)]
+    return layers + [conv(filters, 3)] * depth
