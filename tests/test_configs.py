@@ -124,6 +124,7 @@ def test_finetune_stores_its_choices_and_resumes_with_them(photos, from_hub, tmp
     cli_json(*command, "--config.train.steps=1")
     chosen = json.loads((tmp_path / "config.json").read_bytes())
     assert (chosen["model"]["image_size"], chosen["train"]["batch_size"]) == (224, 8)
+    assert chosen["model"]["stride"] == chosen["model"]["head"]["finest"]
     assert np.shape(chosen["model"]["anchors"]) == (3, 2) and chosen["train"]["freeze"]
     cli_json(*command)  # It does not choose a length again.
     assert read_metrics(tmp_path)[-1]["step"] == 1

@@ -1,6 +1,7 @@
 """The choices that a config leaves to the data and the machine, by setting a key to None."""
 
 import copy
+import functools
 import json
 import math
 from collections.abc import Callable
@@ -18,12 +19,12 @@ from detect.data.loader import box_capacity
 from detect.engine import devices
 from detect.errors import UserError
 from detect.progress import log
-from detect.settings import Config
+from detect.settings import Config, flatten
 from detect.structures import Size, as_size
 
 CANVAS_OVER_INPUT = 5 / 3
 """Crops zoom in, so training keeps pictures this much larger than the input, if they are."""
-SMALL_OBJECT_PIXELS = 20
+SMALL_OBJECT_PIXELS = 24
 """The input is made large enough to give the typical object of the smallest class this side."""
 # The rest is by whether there is an accelerator.
 SIDES = {False: (224, 384), True: (416, 640)}
@@ -47,6 +48,8 @@ def resolve(config: Config, found: Data) -> Config:
     # In order, since later choices read earlier ones.
     choices: dict[str, Callable[[], Any]] = {
         "model.image_size": lambda: _image_size(samples, fast),
+        "model.stride": lambda: _stride(samples, model["image_size"]),
+        "model.head.finest": lambda: model["stride"],
         "train.batch_size": lambda: _batch_size(len(samples), train["micro_batches"], fast),
         "train.steps": lambda: _steps(len(samples), train["batch_size"], model["image_size"], fast),
         "train.eval_every": lambda: math.ceil(train["steps"] / 6),
@@ -57,12 +60,12 @@ def resolve(config: Config, found: Data) -> Config:
         "data.max_boxes": lambda: box_capacity(samples),
         "eval.metric": lambda: "top1" if classifying else found.first_source.default_metric,
     }
-    made = []
+    made, left_open = [], {key for key, value in flatten(config).items() if value is None}
     for key, choose in choices.items():
-        section, name = key.split(".")
-        if config[section][name] is None:
-            config[section][name] = choose()
-            made.append(f"{key}={json.dumps(config[section][name])}")
+        if key in left_open:
+            *groups, name = key.split(".")
+            functools.reduce(dict.__getitem__, groups, config)[name] = choice = choose()
+            made.append(f"{key}={json.dumps(choice)}")
     if made:
         log.info("Chosen: %s.", ", ".join(made))
     if isinstance(model.get("anchors"), int):
@@ -95,13 +98,23 @@ def _require_suitable_labels(config: Config, classifying: bool) -> None:
         )
 
 
-def _image_size(samples: Samples, fast: bool) -> int:
+def _small_object(samples: Samples) -> float:
+    """The side of the typical object of the smallest class, as a fraction of the picture."""
     plain = samples.keep_boxes(~samples.difficult)
     sides = np.sqrt(anchoring.box_sizes(plain).prod(axis=1))
-    typical = min((np.median(sides[plain.labels == x]) for x in np.unique(plain.labels)), default=1)
+    return min((np.median(sides[plain.labels == x]) for x in np.unique(plain.labels)), default=1)
+
+
+def _image_size(samples: Samples, fast: bool) -> int:
     # Enlarging the pictures beyond their own size would show nothing new.
-    wanted = min(SMALL_OBJECT_PIXELS / typical, np.median(samples.sizes.max(axis=1)))
+    own = np.median(samples.sizes.max(axis=1))
+    wanted = min(SMALL_OBJECT_PIXELS / _small_object(samples), float(own))
     return int(np.clip(32 * round(wanted / 32), *SIDES[fast]))
+
+
+def _stride(samples: Samples, image_size: Any) -> int:
+    """A grid on which a small object spans a few cells, or it would be placed poorly."""
+    return 8 if _small_object(samples) * min(as_size(image_size)) < 2 * SMALL_OBJECT_PIXELS else 16
 
 
 def _batch_size(pictures: int, micro_batches: int, fast: bool) -> int:

@@ -1,7 +1,6 @@
 """Pure losses. Each takes one picture's outputs and `Targets`; `jax.vmap` adds the batch."""
 
 from detect.losses.classification import classification_loss
-from detect.losses.entropy import cross_entropy, sigmoid_entropy
 from detect.losses.reduction import total
 from detect.losses.ssd import ssd_loss
 from detect.losses.yolo9000 import yolo9000_loss
@@ -13,8 +12,6 @@ __all__ = [
     "Loss",
     "Targets",
     "classification_loss",
-    "cross_entropy",
-    "sigmoid_entropy",
     "ssd_loss",
     "total",
     "yolo9000_loss",

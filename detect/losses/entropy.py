@@ -1,8 +1,8 @@
-"""Cross-entropies, which class terms and objectness terms are made of."""
+"""Softmax cross-entropy, which every family's class term is made of."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float, Int
 
 
 def cross_entropy(
@@ -12,10 +12,3 @@ def cross_entropy(
     # Selecting by comparison keeps the gradient elementwise; a gather's would be a scatter.
     chosen = labels[..., None] == jnp.arange(logits.shape[-1])
     return -jnp.where(chosen, jax.nn.log_softmax(logits), 0).sum(axis=-1)
-
-
-def sigmoid_entropy(
-    logits: Float[Array, "..."], wanted: Float[ArrayLike, "..."]
-) -> Float[Array, "..."]:
-    """Binary cross-entropy. Unlike a squared error's, its gradient is strong for a sure mistake."""
-    return jax.nn.softplus(logits) - wanted * logits

@@ -14,11 +14,6 @@ from detect.ops.grids import centre_outputs
 from detect.structures import Loss, Targets
 
 
-def squared_sigmoid(logits: Array, wanted: ArrayLike) -> Array:
-    """darknet's objectness error: half the square of the probability's."""
-    return jnp.square(jax.nn.sigmoid(logits) - wanted) / 2
-
-
 def yolov2_loss(
     outputs: Float[Array, "rows columns anchors 5+classes"],
     targets: Targets,
@@ -28,7 +23,6 @@ def yolov2_loss(
     centres: str = "sigmoid",
     images_seen: ArrayLike = jnp.inf,
     class_loss: Callable[[Array, Array], Array] = cross_entropy,
-    objectness_loss: Callable[[Array, ArrayLike], Array] = squared_sigmoid,
     coord_weight: float = 1.0,
     object_weight: float = 5.0,
     noobject_weight: float = 1.0,
@@ -50,7 +44,6 @@ def yolov2_loss(
         centres: As for `ops.decode_yolov2`.
         images_seen: How far training has come.
         class_loss: (logits, labels) -> the loss of each object.
-        objectness_loss: (logits, wanted probabilities) -> the loss of each slot.
         coord_weight: On an assigned slot's box.
         object_weight: On its objectness.
         noobject_weight: On the objectness of the other slots.
@@ -64,7 +57,7 @@ def yolov2_loss(
     """
     rows, columns = outputs.shape[:2]
     geometry = outputs[..., :5].astype(jnp.float32)
-    raw, objectness = geometry[..., :4], geometry[..., 4]
+    raw, objectness = geometry[..., :4], jax.nn.sigmoid(geometry[..., 4])
     fields = centre_outputs(raw, centres)
     predicted = ops.decode_yolov2(lax.stop_gradient(raw), anchors, stride=stride, centres=centres)
     row, column, anchor, target, mask = ops.assign_yolov2(
@@ -89,13 +82,9 @@ def yolov2_loss(
 
     parts = {
         "coord_loss": (coord_weight / 2, mask, box_error),
-        "object_loss": (object_weight, mask, objectness_loss(objectness[slot], wanted)),
+        "object_loss": (object_weight / 2, mask, jnp.square(objectness[slot] - wanted)),
         "class_loss": (class_weight, mask, class_error),
-        "noobject_loss": (
-            noobject_weight,
-            unassigned & ~covers_one,
-            objectness_loss(objectness, 0),
-        ),
+        "noobject_loss": (noobject_weight / 2, unassigned & ~covers_one, jnp.square(objectness)),
         "prior_loss": (
             prior_weight / 2,
             unassigned & jnp.less(images_seen, prior_images),
