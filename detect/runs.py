@@ -200,13 +200,13 @@ class RunDirectory:
         return scores
 
 
-def _overlay(under: Config, over: Config) -> Config:
-    both = {
-        key
-        for key in under.keys() & over.keys()
-        if isinstance(under[key], dict) and isinstance(over[key], dict)
-    }
-    return under | over | {key: _overlay(under[key], over[key]) for key in both}
+def _overlay(under: Any, over: Any) -> Any:
+    """`over`, with the keys that only `under` has, except where they name different functions."""
+    if not (isinstance(under, dict) and isinstance(over, dict)) or under.get("fn") != over.get(
+        "fn"
+    ):
+        return over
+    return under | {key: _overlay(under.get(key), value) for key, value in over.items()}
 
 
 def fingerprint(found: Data) -> dict[str, Any]:

@@ -47,18 +47,14 @@ def train(requested: Config, run: RunDirectory) -> tuple[Config, dict[str, Any]]
         with ThreadPoolExecutor(2) as background:
             if scored := found.splits.validation or found.splits.test:
                 background.submit(evaluator.compile, scored)
-            batch = (
-                background.submit(reporting.augmented_batch, config, task)
-                if hosts.is_leader()
-                else None
-            )
+            if hosts.is_leader():
+                batch = background.submit(reporting.augmented_batch, config, task)
             best = fit(task, plan, run.path, lambda weights: run.publish(config["model"], weights))
         if best:
             log.info("The model is that of step %d, the best on validation.", best.step)
         scores, samples, results = _score(run, config, found.splits, evaluator)
 
         def finish() -> dict[str, Any]:
-            assert batch
             reporting.write_for_run(run.path, config, scores, samples, results, batch.result())
             return run.finish(plan.steps, scores)
 

@@ -131,18 +131,11 @@ def test_finetune_stores_its_choices_and_resumes_with_them(photos, from_hub, tmp
 
 
 def test_finetuning_follows_the_model_that_it_starts_from(photos, demo_run, tmp_path):
-    short = flags({"train.steps": 1, "optimizer.learning_rate": 0.0, "train.average_decay": 0.0})
-    scores = cli_json(
-        "train",
-        "--config=finetune",
-        f"--data={photos}",
-        f"--init={demo_run}",
-        f"--workdir={tmp_path}",
-        *short,
-    )
-    assert (
-        scores["map"] > 0.8 and read_metrics(tmp_path)[0]["step"] == 1
-    )  # Three of its six classes.
+    words = "--config=finetune", f"--data={photos}", f"--init={demo_run}", f"--workdir={tmp_path}"
+    for steps in (1, 2):  # The second resumes as the SSD that it is, not as finetune's YOLOv2.
+        still = {"train.steps": steps, "optimizer.learning_rate": 0.0, "train.average_decay": 0.0}
+        assert cli_json("train", *words, *flags(still))["map"] > 0.8  # Three of its six classes.
+    assert [entry["step"] for entry in read_metrics(tmp_path)] == [1, 2]
 
 
 def test_check_and_anchors_on_data(photos, tmp_path):
