@@ -17,6 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from memory import peak_bytes
 from PIL import Image
 
 from detect import data, metrics
@@ -178,17 +179,6 @@ if sys.platform == "linux":  # Elsewhere TFDS does not bring ArrayRecord.
     WRITERS["TFDS"] = write_tfds
 
 
-def peak_bytes():
-    if sys.platform == "win32":
-        import psutil
-
-        return psutil.Process().memory_info().peak_wset
-    import resource
-
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-
-
 def measured(function, *args, **options):
     start = time.perf_counter()
     function(*args, **options)
@@ -250,7 +240,7 @@ def every_metric(_, count=5_000, detections=100_000):
     found = truth.boxes[near] + rng.normal(0, 5, (detections, 4))
     results = metrics.Results(truth.rows[near], found, rng.random(detections), truth.labels[near])
     print(f"Scoring {detections:,} detections on {count:,} pictures")
-    for metric in metrics.METRICS:
+    for metric in ("voc07", "voc", "coco"):
         print(f"  {metric:<26}{in_fresh_process(measured, metrics.score, metric, truth, results)}")
 
 

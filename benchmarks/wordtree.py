@@ -13,6 +13,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+from memory import peak_bytes
 
 import detect
 from detect import settings
@@ -28,11 +29,8 @@ def plain_sum(outputs, targets, anchors, **_):
 
 
 def peak_gigabytes() -> float:
-    if stats := jax.devices()[0].memory_stats():
-        return stats["peak_bytes_in_use"] / 1e9
-    import psutil
-
-    return psutil.Process().memory_info().rss / 1e9
+    on_device = jax.devices()[0].memory_stats()
+    return (on_device["peak_bytes_in_use"] if on_device else peak_bytes()) / 1e9
 
 
 def step_milliseconds(workdir: Path, overrides: dict) -> float:
