@@ -17,9 +17,14 @@ SMALLEST_SIDE = 8
 """An object with a side of fewer input pixels is seldom found."""
 
 
+def ordinary(samples: Samples) -> Samples:
+    """The samples without difficult boxes and crowds, to which nothing is fitted."""
+    return samples.keep_boxes(~samples.difficult & ~samples.crowd)
+
+
 def box_sizes(samples: Samples) -> np.ndarray:
-    """(width, height) as fractions of the picture, leaving out difficult boxes and crowds."""
-    samples = samples.keep_boxes(~samples.difficult & ~samples.crowd)
+    """Each `ordinary` box's (width, height), as fractions of the picture."""
+    samples = ordinary(samples)
     return (samples.boxes[:, 2:] - samples.boxes[:, :2]) / samples.sizes[samples.rows, ::-1]
 
 
@@ -31,7 +36,7 @@ def fitted_anchors(sizes: np.ndarray, k: int, distance: str = "iou") -> np.ndarr
 
 def input_sizes(config: Config, samples: Samples) -> np.ndarray:
     """`box_sizes` in pixels of the model's input."""
-    samples = samples.keep_boxes(~samples.difficult & ~samples.crowd)
+    samples = ordinary(samples)
     scales = np.array(as_size(config["model"]["image_size"])) / samples.sizes
     if config["model"]["resize"]["mode"] == "letterbox":
         scales = scales.min(axis=1, keepdims=True)

@@ -100,7 +100,7 @@ def _require_suitable_labels(config: Config, classifying: bool) -> None:
 
 def _small_object(samples: Samples) -> float:
     """The side of the typical object of the smallest class, as a fraction of the picture."""
-    plain = samples.keep_boxes(~samples.difficult)
+    plain = anchoring.ordinary(samples)
     sides = np.sqrt(anchoring.box_sizes(plain).prod(axis=1))
     return min((np.median(sides[plain.labels == x]) for x in np.unique(plain.labels)), default=1)
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from detect.engine import hosts
 from detect.engine.checkpoints import Best, Checkpoints
@@ -61,8 +60,7 @@ class Journal:
             self.best = Best(step, scores)
         if self._logs and self._checkpoints:
             self._checkpoints.wait(block=False)
-            arrays = {name: np.asarray(x) for name, x in jax.device_get(histograms).items()}
-            self._logs.write(step, scalars, scores, arrays)
+            self._logs.write(step, scalars, scores, jax.device_get(histograms))
             if state is not None:
                 self._logs.flush()
                 self._checkpoints.save(
