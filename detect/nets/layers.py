@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from detect.nets.convolution import convolve
 from detect.nets.pooling import window_taps
 from detect.structures import DEVICE_AXIS
 
@@ -47,6 +48,7 @@ def conv(
     """
     options.setdefault("kernel_init", scaled_normal(2.0))
     padding = dilation * (size // 2) if padding is None else padding
+    options["conv_general_dilated"] = convolve
     layer = nn.Conv(
         filters, (size, size), stride, padding, 1, dilation, dtype=x.dtype, name=name, **options
     )

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from detect.nets.convolution import runs_on_cpu
+
 Padding = tuple[int, int]
 
 
@@ -37,6 +39,8 @@ def window_taps(x: Float[Array, "n h w c"], size: int, stride: int) -> list[Arra
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3, 4))
 def _pool(x: Array, shape: tuple[int, ...], size: int, stride: int, padding: Padding) -> Array:
+    if runs_on_cpu(x):  # There `reduce_window` is fused with nothing.
+        return _forward(x, shape, size, stride, padding)[0]
     window, strides = (1, size, size, 1), (1, stride, stride, 1)
     return lax.reduce_window(x, -jnp.inf, lax.max, window, strides, _spatial(padding, padding))
 

@@ -1,0 +1,63 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from detect.nets import convolution
+from tests.nets.test_layers import value_and_pullback
+
+LAYOUT = "NHWC", "HWIO", "NHWC"
+
+
+def plain(x, kernel, stride=1, padding=1):
+    widths = [(padding, padding)] * 2
+    return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, widths, dimension_numbers=LAYOUT)
+
+
+def assert_same_with_gradients(ours, theirs, shape, size, filters=5):
+    rng = np.random.default_rng(0)
+    x, kernel = (rng.normal(size=s).astype("f") for s in (shape, (size, size, shape[-1], filters)))
+    found, wanted = (
+        jax.jit(functools.partial(value_and_pullback, f))(x, kernel) for f in (ours, theirs)
+    )
+    for a, b in zip(found, wanted, strict=True):
+        assert_allclose(a, b, atol=2e-5 * np.abs(b).max())
+
+
+@pytest.mark.parametrize("sides", [(8, 4), (5, 11), (1, 2)])
+def test_winograd_is_the_plain_convolution(sides):
+    assert_same_with_gradients(convolution.winograd, plain, (2, *sides, 64), 3)
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"),
+    [(1, 1, 0), (1, 2, 0), (1, 1, 1), (3, 2, 1), (3, 2, 0), (3, 3, 2)],
+)
+def test_patches_are_the_plain_convolution(size, stride, padding):
+    ours, theirs = (
+        functools.partial(f, stride=stride, padding=padding)
+        for f in (convolution.by_patches, plain)
+    )
+    assert_same_with_gradients(ours, theirs, (2, 7, 10, 3), size)
+
+
+def test_only_large_ordinary_layers_on_a_cpu_leave_xlas_convolution(monkeypatch):
+    def is_xlas(batch=8, channels=64, dilation=1, groups=1, dtype="float32"):
+        options = {"feature_group_count": groups, "rhs_dilation": (dilation,) * 2}
+        program = jax.make_jaxpr(
+            lambda x, kernel: convolution.convolve(
+                x, kernel, (1, 1), [(1, 1)] * 2, dimension_numbers=LAYOUT, **options
+            )
+        )(
+            jax.ShapeDtypeStruct((batch, 32, 32, channels), dtype),
+            jax.ShapeDtypeStruct((3, 3, channels // groups, 64), dtype),
+        )
+        return "conv_general_dilated" in str(program)
+
+    assert not is_xlas()
+    assert is_xlas(channels=3) and is_xlas(dilation=2) and is_xlas(groups=2)
+    assert is_xlas(dtype="bfloat16") and is_xlas(*jax.export.symbolic_shape("batch"))
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert is_xlas()
