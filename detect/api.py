@@ -10,7 +10,7 @@ from detect import assemble, buckets, components, hierarchy, settings, training
 from detect import data as datasets
 from detect.buckets import Location
 from detect.detector import Detector, load
-from detect.engine import devices, hosts
+from detect.engine import allocator, devices, hosts
 from detect.errors import UserError
 from detect.evaluation import Evaluator
 from detect.inference import Pipeline
@@ -81,7 +81,8 @@ def train(
     hosts.join(distributed)
     devices.cache_compilations()
     run = RunDirectory(workdir)
-    return Run(run.location, *training.train(requested, run))
+    with allocator.keeping_freed_memory():
+        return Run(run.location, *training.train(requested, run))
 
 
 def evaluate(

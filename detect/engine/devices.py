@@ -145,6 +145,17 @@ def sum_over_devices(tree: Tree) -> Tree:
     return jax.lax.psum(tree, DEVICE_AXIS)
 
 
+def either(which: jax.Array, yes: Callable, no: Callable, tree: Tree) -> Tree:
+    """Inside a `parallel` function, `yes(tree)` or `no(tree)`.
+
+    A branch lets a CPU update the tree in place. It would make a GPU wait for its host, so
+    accelerators compute both and select.
+    """
+    if is_accelerator():
+        return jax.tree.map(functools.partial(jnp.where, which), yes(tree), no(tree))
+    return jax.lax.cond(which, yes, no, tree)
+
+
 @functools.cache
 def _sharding(*axes: str) -> NamedSharding:
     return NamedSharding(Mesh(np.array(jax.local_devices()), (DEVICE_AXIS,)), PartitionSpec(*axes))

@@ -68,35 +68,31 @@ def train_step(
     grads, terms, count = devices.sum_over_devices(sums)
     grads, terms = jax.tree.map(lambda x: x / jnp.maximum(count, 1), (grads, terms))
     loss, norm = sum(terms.values()), optax.tree.norm(grads)
+    finite = jnp.isfinite(jnp.hstack([loss, norm, *map(jnp.ravel, jax.tree.leaves(stats))])).all()
+    rate = plan.schedule(state.step - state.skipped)
+    state = devices.either(
+        finite, lambda old: _applied(plan, old, grads, norm, stats), _skipped, state
+    )
+    scalars = {"loss": loss, **terms, "gradient_norm": norm, "learning_rate": rate}
+    return state._replace(step=state.step + 1), Measurements(scalars, histograms)
+
+
+def _applied(plan: Plan, state: State, grads: Tree, norm: Array, stats: Tree) -> State:
     if plan.clip_norm:
         grads = optax.tree.scale(plan.clip_norm / jnp.maximum(norm, plan.clip_norm), grads)
-
     updates, optimizer = _optimizer(plan, state.params).update(grads, state.optimizer, state.params)
-    params = optax.apply_updates(state.params, updates)
-    applied = state.step - state.skipped
-    average = state.average
+    params, average = optax.apply_updates(state.params, updates), state.average
     if average is not None:
         # The decay starts low, so that the average soon forgets the random start.
+        applied = state.step - state.skipped
         decay = jnp.minimum(plan.average_decay, (1 + applied) / (10 + applied))
         average = jax.tree.map(lambda old, new: new + decay * (old - new), average, (params, stats))
+    changes = {"params": params, "stats": stats, "optimizer": optimizer, "average": average}
+    return state._replace(**changes, skipped_in_a_row=jnp.int32(0))
 
-    finite = jnp.isfinite(jnp.hstack([loss, norm, *map(jnp.ravel, jax.tree.leaves(stats))])).all()
-    good = state._replace(
-        params=params,
-        stats=stats,
-        optimizer=optimizer,
-        average=average,
-        skipped_in_a_row=jnp.int32(0),
-    )
-    bad = state._replace(skipped=state.skipped + 1, skipped_in_a_row=state.skipped_in_a_row + 1)
-    state = optax.tree.where(finite, good, bad)._replace(step=state.step + 1)
-    scalars = {
-        "loss": loss,
-        **terms,
-        "gradient_norm": norm,
-        "learning_rate": plan.schedule(applied),
-    }
-    return state, Measurements(scalars, histograms)
+
+def _skipped(state: State) -> State:
+    return state._replace(skipped=state.skipped + 1, skipped_in_a_row=state.skipped_in_a_row + 1)
 
 
 def _accumulate(

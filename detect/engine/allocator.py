@@ -1,0 +1,38 @@
+"""Spares a CPU the cost of mapping a step's working memory afresh at every step.
+
+XLA allocates that memory at each call, and glibc returns any large block to the system when it is
+freed. The page faults that follow take an eighth of the `finetune` step.
+"""
+
+import contextlib
+import ctypes
+import platform
+from collections.abc import Iterator
+
+import jax
+
+# The numbers of `mallopt`'s parameters, from malloc.h.
+TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX = -1, -3, -4
+KEEPING = {MMAP_MAX: 0, TRIM_THRESHOLD: -1}
+USUAL = {MMAP_MAX: 65536, MMAP_THRESHOLD: 2**25, TRIM_THRESHOLD: 2**26}
+"""The values that glibc settles on by itself in a process that frees large blocks."""
+
+
+@contextlib.contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """Within this, freed memory stays with the process. Only glibc on one host is affected."""
+    if platform.libc_ver()[0] != "glibc" or jax.distributed.is_initialized():
+        yield
+        return
+    # Only the main thread's heap can hold large blocks, so the calls must run there. This counts
+    # if JAX has not yet computed anything.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    libc = ctypes.CDLL(None)
+    for setting in KEEPING.items() if jax.default_backend() == "cpu" else ():
+        libc.mallopt(*setting)
+    try:
+        yield
+    finally:
+        for setting in USUAL.items():
+            libc.mallopt(*setting)
+        libc.malloc_trim(0)
