@@ -19,14 +19,16 @@ from detect.data.resize import Placement
 from detect.engine import devices
 from detect.errors import UserError
 from detect.evaluation import BATCH_ON_ACCELERATOR
-from detect.inference import Pipeline, chunks, in_pixels, one_behind, stack, unstack
+from detect.inference import Pipeline, chunks, in_pixels, one_behind, unstack
 from detect.models import store
 from detect.report.draw import draw_boxes
 from detect.structures import Detections, Size, Tree
-from detect.threads import ahead
+from detect.threads import CORES, ahead
 
 DEFAULT_THRESHOLD = 0.3
 MOST_NAMED = 5
+SHARE = 4
+"""The pictures that a thread decodes at a time for an accelerator."""
 NOTEBOOK_SIDES = (400, 900)
 """The least and the greatest long side of a picture that shows itself."""
 
@@ -127,9 +129,17 @@ class Detector:
         if not 0 <= threshold <= 1:
             raise UserError(f"The threshold is {threshold}, but scores run from 0 to 1.")
         prepare = functools.partial(self._prepare, tile=tile)
-        depth = BATCH_ON_ACCELERATOR if devices.is_accelerator() and not tile else 2
-        alone = operator.length_hint(pictures) == 1
-        jobs = map(prepare, pictures) if alone else ahead(prepare, pictures, depth=depth)
+        jobs: Iterator[_Job]
+        if operator.length_hint(pictures) == 1:
+            jobs = map(prepare, pictures)
+        elif devices.is_accelerator() and not tile:
+            # Thousands of pictures a second must not each wake a thread.
+            shares = ahead(
+                lambda share: [*map(prepare, share)], chunks(pictures, SHARE), depth=CORES
+            )
+            jobs = itertools.chain.from_iterable(shares)
+        else:
+            jobs = ahead(prepare, pictures, depth=2)
         inputs = ((job, *one) for job in jobs for one in job.inputs)
         for job, own in itertools.groupby(self._run(inputs, threshold), operator.itemgetter(0)):
             yield job.error or self._found(job, [part for _, part in own])
@@ -155,7 +165,7 @@ class Detector:
         def launch(batch: list[tuple[_Job, np.ndarray, Placement]]) -> Detections:
             images = [image for _, image, _ in batch]
             images += images[-1:] * (size - len(batch))
-            return self._forward(stack(images), np.float32(threshold))
+            return self._forward(np.stack(images), _on_device(float(threshold)))
 
         for batch, detections in one_behind(launch, chunks(itertools.chain(first, inputs), size)):
             each = unstack(jax.device_get(detections))
@@ -165,7 +175,15 @@ class Detector:
     def _found(self, job: _Job, parts: list[tiling.Part]) -> Found:
         nms = self.pipeline.spec["nms"]
         boxes, scores, ids = tiling.merge(job.tiles, parts, nms) if parts[1:] else parts[0]
-        return Found(boxes, scores, ids, [self.classes[i] for i in ids], job.picture, job.size)
+        return Found(
+            boxes, scores, ids, [self.classes[i] for i in ids.tolist()], job.picture, job.size
+        )
+
+
+@functools.lru_cache(maxsize=16)
+def _on_device(threshold: float) -> jax.Array:
+    """Spares each call a transfer."""
+    return jax.device_put(np.float32(threshold))
 
 
 def load(

@@ -53,8 +53,8 @@ def in_pixels(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One picture's boxes in its own pixels, its scores and its labels, without the padding."""
     boxes, scores, labels = map(np.asarray, detections)
-    boxes = placement.to_pixels(boxes)
-    real = (labels >= 0) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    boxes = placement.to_pixels(boxes[: np.count_nonzero(labels >= 0)])
+    (real,) = np.nonzero((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1]))
     return boxes[real], scores[real], labels[real]
 
 

@@ -1,5 +1,6 @@
 """The one resize between a picture and a model's input, shared by evaluation and prediction."""
 
+import functools
 from typing import NamedTuple
 
 import cv2
@@ -20,9 +21,8 @@ class Placement(NamedTuple):
 
     def to_pixels(self, boxes: np.ndarray) -> np.ndarray:
         """Boxes in fractions of the input as pixels of the picture, clipped to it."""
-        origin, span = self.window[:2], self.window[2:] - self.window[:2]
-        fractions = np.tile(origin, 2) + boxes * np.tile(span, 2)
-        return fractions.clip(0, 1) * np.tile(self.picture_size[::-1], 2)
+        corners = self.window[:2] + boxes.reshape(-1, 2) * (self.window[2:] - self.window[:2])
+        return (np.minimum(np.maximum(corners, 0), 1) * self.picture_size[::-1]).reshape(-1, 4)
 
 
 def fit(
@@ -38,21 +38,32 @@ def fit(
     """
     if mode not in MODES:
         raise UserError(f"There is no resize mode {mode!r}. {suggest(mode, MODES)}")
-    shape, target = np.array(picture.shape[:2]), np.array(size)
+    (height, width), (top, left), placement = _layout(picture.shape[:2], tuple(size), mode)
+    pixels = resize(picture, (height, width), filter)
+    if mode == "letterbox":
+        bars = top, size[0] - height - top, left, size[1] - width - left
+        pixels = cv2.copyMakeBorder(pixels, *bars, cv2.BORDER_CONSTANT, value=(LETTERBOX_GREY,) * 3)
+    elif mode == "crop":
+        pixels = pixels[top : top + size[0], left : left + size[1]]
+    return pixels, placement
+
+
+@functools.lru_cache(maxsize=1024)  # This holds the GIL, which the decoding threads share.
+def _layout(
+    picture_size: tuple[int, ...], size: tuple[int, ...], mode: str
+) -> tuple[list[int], list[int], Placement]:
+    """The picture's new size, what is added or cut at its top and left, and the placement."""
+    shape, target = np.array(picture_size), np.array(size)
     scaled = target
     if mode != "stretch":
         ratios = target / shape
         side = ratios.argmin() if mode == "letterbox" else ratios.argmax()
         scaled = np.maximum(shape * target[side] // shape[side], 1)
-    pixels = resize(picture, (int(scaled[0]), int(scaled[1])), filter)
-    offset = np.abs(target - scaled) // 2
-    if mode == "letterbox":
-        bars = [*zip(offset, target - scaled - offset, strict=True), (0, 0)]
-        pixels, offset = np.pad(pixels, bars, constant_values=LETTERBOX_GREY), -offset
-    elif mode == "crop":
-        pixels = pixels[offset[0] :, offset[1] :][: size[0], : size[1]]
-    window = np.r_[(offset / scaled)[::-1], ((offset + target) / scaled)[::-1]]
-    return pixels, Placement(window, shape)
+    margin = np.abs(target - scaled) // 2
+    offset = -margin if mode == "letterbox" else margin
+    window = np.concatenate([(offset / scaled)[::-1], ((offset + target) / scaled)[::-1]])
+    window.flags.writeable = shape.flags.writeable = False
+    return scaled.tolist(), margin.tolist(), Placement(window, shape)
 
 
 def resize(picture: np.ndarray, size: tuple[int, int], filter: str = "smooth") -> np.ndarray:
