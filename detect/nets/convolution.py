@@ -1,7 +1,8 @@
-"""Convolution as matrix products, which a CPU runs about twice as fast as XLA's own.
+"""Convolution, by the fastest way that XLA offers on each kind of device.
 
-A 3 x 3 kernel at stride 1 goes by Winograd's F(4 x 4, 3 x 3) (Lavin and Gray, 2016), with a quarter
-of the multiplications. Others multiply patches by the kernel. Both are made of linear steps whose
+A CPU is about twice as fast with matrix products as with XLA's own convolution. There, a 3 x 3
+kernel at stride 1 goes by Winograd's F(4 x 4, 3 x 3) (Lavin and Gray, 2016), with a quarter of the
+multiplications, and others multiply patches by the kernel. Both are made of linear steps whose
 transposes are as cheap, so the gradients need no rule of their own.
 """
 
@@ -43,7 +44,7 @@ def convolve(
     """`lax.conv_general_dilated` as `layers.conv` calls it, by the fastest way for its shapes."""
     (size, _, channels, filters), stride, border = kernel.shape, strides[0], padding[0][0]
     ordinary = options["feature_group_count"] == 1 and max(options["rhs_dilation"]) == 1
-    if ordinary and runs_on_cpu(x) and x.dtype == jnp.float32:
+    if ordinary and runs_on("cpu", x) and x.dtype == jnp.float32:
         positions = math.prod(x.shape[:3]) / stride**2
         wide = min(channels, filters) >= FEWEST_CHANNELS
         large = wide and positions * kernel.size >= FEWEST_PRODUCTS
@@ -51,12 +52,22 @@ def convolve(
             return winograd(x, kernel)
         if size == 1 or (large and size == 3 and stride > 1):
             return by_patches(x, kernel, stride, border)
+    if ordinary and runs_on("gpu", x) and x.dtype == jnp.bfloat16 and size == channels == 3:
+        x, kernel = with_zero_channels(x, kernel)
     return lax.conv_general_dilated(x, kernel, strides, padding, **options)
 
 
-def runs_on_cpu(batch: Array) -> bool:
-    """Whether this CPU will compute it. An export may run anywhere, and has a symbolic size."""
-    return jax.default_backend() == "cpu" and isinstance(batch.shape[0], int)
+def runs_on(platform: str, batch: Array) -> bool:
+    """Whether that platform will compute it. An export, of symbolic size, may run anywhere."""
+    return jax.default_backend() == platform and isinstance(batch.shape[0], int)
+
+
+def with_zero_channels(x: Array, kernel: Array) -> tuple[Array, Array]:
+    """Both with eight input channels: cuDNN's kernels for tensor cores load that many at once."""
+    spare = -x.shape[-1] % 8
+    return jnp.pad(x, [(0, 0)] * 3 + [(0, spare)]), jnp.pad(
+        kernel, [(0, 0)] * 2 + [(0, spare), (0, 0)]
+    )
 
 
 def by_patches(

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from detect.nets.convolution import runs_on_cpu
+from detect.nets.convolution import runs_on
 
 Padding = tuple[int, int]
 
@@ -39,8 +39,8 @@ def window_taps(x: Float[Array, "n h w c"], size: int, stride: int) -> list[Arra
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3, 4))
 def _pool(x: Array, shape: tuple[int, ...], size: int, stride: int, padding: Padding) -> Array:
-    if runs_on_cpu(x):  # There `reduce_window` is fused with nothing.
-        return _forward(x, shape, size, stride, padding)[0]
+    if runs_on("cpu", x):  # There `reduce_window` is fused with nothing.
+        return functools.reduce(jnp.maximum, _windows(x, size, stride, padding))
     window, strides = (1, size, size, 1), (1, stride, stride, 1)
     return lax.reduce_window(x, -jnp.inf, lax.max, window, strides, _spatial(padding, padding))
 
@@ -50,25 +50,30 @@ def _spatial(rows: tuple[int, ...], columns: tuple[int, ...]) -> list:
     return [untouched, rows, columns, untouched]
 
 
-def _forward(
-    x: Array, shape: tuple[int, ...], size: int, stride: int, padding: Padding
-) -> tuple[Array, Array]:
-    n, height, width, channels = shape
+def _windows(x: Array, size: int, stride: int, padding: Padding) -> list[Array]:
+    """`window_taps` of the padded input."""
+    n, height, width, channels = x.shape
     rows, columns = ((side + sum(padding) - size) // stride + 1 for side in (height, width))
     # Padded, or cut, to exactly what the windows cover.
     ends = [(count - 1) * stride + size - padding[0] for count in (rows, columns)]
     widths = _spatial((padding[0], ends[0] - height, 0), (padding[0], ends[1] - width, 0))
     x = lax.pad(x, jnp.array(-jnp.inf, x.dtype), widths)
-    if size == stride:
-        blocks = x.reshape(n, rows, size, columns, size, channels)
-        taps = [blocks[:, :, i, :, j] for i in range(size) for j in range(size)]
-    else:
-        taps = window_taps(x, size, stride)
+    if size != stride:
+        return window_taps(x, size, stride)
+    blocks = x.reshape(n, rows, size, columns, size, channels)
+    return [blocks[:, :, i, :, j] for i in range(size) for j in range(size)]
+
+
+def _forward(
+    x: Array, shape: tuple[int, ...], size: int, stride: int, padding: Padding
+) -> tuple[Array, Array]:
+    taps = _windows(x, size, stride, padding)
     top = functools.reduce(jnp.maximum, taps)
     winner = jnp.full(top.shape, len(taps) - 1, jnp.int8)
     for slot in reversed(range(len(taps) - 1)):
         winner = jnp.where(taps[slot] == top, jnp.int8(slot), winner)
-    return top, winner
+    # Otherwise XLA finds the winners in the backward pass, by reading the whole input again.
+    return lax.optimization_barrier((top, winner))
 
 
 def _backward(

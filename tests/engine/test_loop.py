@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from detect import UserError, variables
-from detect.engine import adamw, checkpoints, cosine, piecewise, polynomial, sgd
+from detect.engine import adamw, checkpoints, cosine, devices, piecewise, polynomial, sgd
 from detect.engine.loop import fit
 from detect.files import write_json
 from detect.structures import Loss, Task
@@ -131,7 +131,9 @@ def test_micro_batches_add_up_to_the_whole(tmp_path):
     assert weights["0/w"] == -0.5 * 3.5
 
 
-def test_a_step_that_is_not_finite_is_not_applied(tmp_path):
+@pytest.mark.parametrize("accelerator", [False, True])  # One selects, and the other branches.
+def test_a_step_that_is_not_finite_is_not_applied(accelerator, tmp_path, monkeypatch):
+    monkeypatch.setattr(devices, "is_accelerator", lambda: accelerator)
     (weights,) = train(slope_task([1, np.nan, 1, np.inf]), tmp_path, steps=4)
     assert weights["0/w"] == -1
     entries = read_metrics(tmp_path)

@@ -22,7 +22,7 @@ from detect.inference import Pipeline
         "darknet19_imagenet",
     ],
 )
-def test_lowering(name, photos, class_folders):
+def test_lowering(name, photos, class_folders, monkeypatch):
     overrides = {
         "data.sources": [class_folders if "imagenet" in name else photos],
         "train.batch_size": 4,
@@ -45,6 +45,7 @@ def test_lowering(name, photos, class_folders):
     pipeline = Pipeline.of(config["model"], devices.compute_dtype("bfloat16"), None)
     positions = devices.local_positions(4, 2)
 
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # For the accelerators' code.
     step = devices.parallel(functools.partial(train_step, task, plan, size=pipeline.size))
     programs = [
         jax.jit(step).trace(devices.replica_shapes(state), task.batch(0, positions), positions),

@@ -43,6 +43,15 @@ def test_patches_are_the_plain_convolution(size, stride, padding):
     assert_same_with_gradients(ours, theirs, (2, 7, 10, 3), size)
 
 
+def test_zero_channels_change_nothing():
+    def padded(x, kernel):
+        x, kernel = convolution.with_zero_channels(x, kernel)
+        assert x.shape[-1] == 8
+        return plain(x, kernel)
+
+    assert_same_with_gradients(padded, plain, (2, 7, 10, 3), 3)
+
+
 def test_only_large_ordinary_layers_on_a_cpu_leave_xlas_convolution(monkeypatch):
     def is_xlas(batch=8, channels=64, dilation=1, groups=1, dtype="float32"):
         options = {"feature_group_count": groups, "rhs_dilation": (dilation,) * 2}
