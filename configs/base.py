@@ -15,9 +15,9 @@ def get_config() -> ConfigDict:
         tree=None,  # --tree
         map=None,  # darknet's .map file, from the classes of --data to the tree's nodes.
         train_split=None,  # Names of splits, joined with +.
-        val_split=None,  # "none" trains without validation.
+        val_split=None,  # "none" for no validation, or "holdout" for a share of what would train.
         test_split=None,
-        holdout=0.15,  # The share of unsplit data that validates.
+        holdout=0.15,  # That share, which unsplit data gives unasked.
         classes=None,  # The classes to keep, in order.
         size_mismatch="refuse",  # Or "rescale" or "keep" the boxes of a picture of another size.
         skip_unreadable=False,

@@ -15,6 +15,7 @@ from detect.data.table import Dataset, Samples
 from detect.errors import UserError, suggest
 
 NONE = "none"
+HOLDOUT = "holdout"
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,17 @@ def choose_splits(
 
     A name may join several with `+`, and "none" turns validation or test off. By default each
     source gives its train, validation and test splits, and nothing that is trained on also
-    validates. A split named test never validates. Only an unsplit source has the share
-    `holdout` held out, and only if neither `validation` nor `val_split` is given.
+    validates. A split named test never validates. An unsplit source has the share `holdout` held
+    out, unless `validation` or `val_split` is given. With the `val_split` "holdout", every source
+    has that share of its training pictures held out.
     """
     if not 0 <= holdout < 1:
         raise UserError(f"data.holdout is {holdout}, but must be at least 0 and below 1.")
     sources = [*datasets, validation] if validation else datasets
-    if val_split and val_split != NONE:
+    always = val_split == HOLDOUT and not any(HOLDOUT in source.splits for source in sources)
+    if always and (validation or not holdout):
+        raise UserError("data.val_split=holdout needs a data.holdout above 0, and no --val-data.")
+    if val_split and val_split != NONE and not always:
         _require([validation] if validation else datasets, val_split)
     if test_split and test_split != NONE:
         _require(sources, test_split)
@@ -68,8 +73,8 @@ def choose_splits(
         tested = _unseen(dataset, test_split, "test", trained)
         own = parts(dataset, trained)
         unsplit = trained == [UNSPLIT] or (len(dataset.splits) == 1 and not train_split)
-        if unsplit and holdout and not validation and not val_split:
-            own, held = _hold_out(own[0], holdout, seed)
+        if always or (unsplit and holdout and not validation and not val_split):
+            own, held = _hold_out(_joined(own), holdout, seed)
             val += held
         train += own
         val += parts(dataset, filterfalse(_is_test, checked))
@@ -163,6 +168,11 @@ def _unseen(dataset: Dataset, names: str | None, default: str, trained: list[str
 
 def _is_test(name: str) -> bool:
     return role(name) == "test"
+
+
+def _joined(parts: list[_Part]) -> _Part:
+    names, samples = zip(*parts, strict=True)
+    return _Part(" + ".join(names), Samples.concatenate(samples))
 
 
 def _hold_out(part: _Part, share: float, seed: int) -> tuple[list[_Part], list[_Part]]:

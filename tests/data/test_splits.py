@@ -134,3 +134,14 @@ def test_training_needs_a_box_that_counts(column):
 def test_one_split_for_a_command(choose, source, name, expected):
     found, samples = choose(source, name)
     assert (found, "".join(samples.ids)) == expected
+
+
+def test_split_data_can_have_a_share_of_its_training_pictures_held_out():
+    source = dataset(train="abcdef", val="gh", test="i")
+    options = {"val_split": "holdout", "holdout": 0.25, "train_split": "train+val"}
+    train, held, test = letters(choose_splits([source], **options))
+    assert (len(held), sorted(train + held), test) == (2, list("abcdefgh"), "i")
+    own = dataset(train="ab", holdout="c")
+    assert letters(choose_splits([own], val_split="holdout")) == ("ab", "c", None)
+    with pytest.raises(UserError, match="above 0"):
+        choose_splits([source], val_split="holdout", holdout=0)
