@@ -1,6 +1,7 @@
 """Pure losses. Each takes one picture's outputs and `Targets`; `jax.vmap` adds the batch."""
 
 from detect.losses.classification import classification_loss
+from detect.losses.iou import iou_loss
 from detect.losses.reduction import total
 from detect.losses.ssd import ssd_loss
 from detect.losses.yolo9000 import yolo9000_loss
@@ -12,6 +13,7 @@ __all__ = [
     "Loss",
     "Targets",
     "classification_loss",
+    "iou_loss",
     "ssd_loss",
     "total",
     "yolo9000_loss",

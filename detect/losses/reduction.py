@@ -1,9 +1,19 @@
-"""From the losses of pictures to the number that training minimises."""
+"""From the errors of slots and the losses of pictures to the number that training minimises."""
+
+from collections.abc import Mapping
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from detect.structures import Loss
+
+
+def weighted_sums(parts: Mapping[str, tuple[float, Array, Array]]) -> dict[str, Array]:
+    """The terms of a `Loss`, from each one's (weight, where it counts, errors)."""
+    return {
+        name: weight * jnp.where(where, errors, 0).sum()
+        for name, (weight, where, errors) in parts.items()
+    }
 
 
 def total(loss: Loss) -> Float[Array, ""]:

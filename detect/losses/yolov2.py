@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from detect import ops
 from detect.losses.entropy import cross_entropy
+from detect.losses.reduction import weighted_sums
 from detect.ops.grids import centre_outputs
 from detect.structures import Loss, Targets
 
@@ -91,7 +92,4 @@ def yolov2_loss(
             prior_error,
         ),
     }
-    terms = {
-        name: w * jnp.where(where, error, 0).sum() for name, (w, where, error) in parts.items()
-    }
-    return Loss(terms, jnp.ones(()), {})
+    return Loss(weighted_sums(parts), jnp.ones(()), {})

@@ -1,13 +1,13 @@
 """Pure functions on boxes and pictures. They need no model or config, and work under jit."""
 
 from detect.ops.augment import classifier_augment, darknet_augment, flip_augment, ssd_augment
-from detect.ops.boxes import area, iou, paired_iou, shape_iou, to_centres, to_corners
+from detect.ops.boxes import area, distance_iou, iou, paired_iou, shape_iou, to_centres, to_corners
 from detect.ops.coding import decode, encode
 from detect.ops.colour import adjust_hsv
 from detect.ops.folding import reorg, space_to_depth
 from detect.ops.grids import assign_yolov1, assign_yolov2, decode_yolov1, decode_yolov2
 from detect.ops.kmeans import kmeans_anchors, mean_iou
-from detect.ops.matching import match_best, match_bipartite, mine_hard_negatives
+from detect.ops.matching import match_best, match_bipartite, match_nearest, mine_hard_negatives
 from detect.ops.priors import join_levels, prior_box, ssd_priors
 from detect.ops.resample import reframe, warp
 from detect.ops.suppression import nms
@@ -33,6 +33,7 @@ __all__ = [
     "decode_yolov1",
     "decode_yolov2",
     "descend",
+    "distance_iou",
     "encode",
     "flip_augment",
     "iou",
@@ -40,6 +41,7 @@ __all__ = [
     "kmeans_anchors",
     "match_best",
     "match_bipartite",
+    "match_nearest",
     "mean_iou",
     "mine_hard_negatives",
     "nms",

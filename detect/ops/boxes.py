@@ -35,6 +35,22 @@ def paired_iou(a: Float[Array, "... 4"], b: Float[Array, "... 4"]) -> Float[Arra
     return shared / jnp.where(union > 1e-15, union, 1)
 
 
+def distance_iou(a: Float[Array, "... 4"], b: Float[Array, "... 4"]) -> Float[Array, "..."]:
+    """`paired_iou` less the squared distance of the centres (Zheng et al., 2020), from -1 to 1.
+
+    The distance counts in diagonals of the box around both. One minus this is a box loss that also
+    draws disjoint boxes together.
+    """
+    a, b = jnp.asarray(a), jnp.asarray(b)
+    apart = diagonal = jnp.zeros((), a.dtype)
+    for low, high in ((0, 2), (1, 3)):
+        apart += jnp.square(a[..., low] + a[..., high] - b[..., low] - b[..., high]) / 4
+        diagonal += jnp.square(
+            jnp.maximum(a[..., high], b[..., high]) - jnp.minimum(a[..., low], b[..., low])
+        )
+    return paired_iou(a, b) - apart / jnp.maximum(diagonal, 1e-15)
+
+
 def iou(a: Float[Array, "... n 4"], b: Float[Array, "... m 4"]) -> Float[Array, "... n m"]:
     """Intersection over union of every box of `a` with every box of `b`."""
     return paired_iou(jnp.asarray(a)[..., :, None, :], jnp.asarray(b)[..., None, :, :])

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from detect.ops.boxes import iou
+from detect.ops.boxes import distance_iou, iou
 
 Match = tuple[Int[Array, " priors"], Bool[Array, " priors"]]
 
@@ -61,6 +61,26 @@ def match_best(
     claimant = jnp.where(overlap.max(axis=1) > 0, jnp.arange(len(boxes)), -1)
     owner = jnp.full(len(priors), -1).at[overlap.argmax(axis=1)].max(claimant)
     return _match_the_rest(owner, overlap, threshold)
+
+
+def match_nearest(
+    priors: Float[Array, "priors 4"],
+    boxes: Float[Array, "boxes 4"],
+    mask: Bool[Array, " boxes"],
+    *,
+    count: int = 5,
+) -> Match:
+    """Several priors for each object, and as many for a small one as for a large one.
+
+    Each box claims the `count` priors with the highest `distance_iou`, and a contested prior goes
+    to the nearer claimant. Ties go to the lower index.
+    """
+    nearness = lax.stop_gradient(distance_iou(jnp.asarray(boxes)[:, None], priors[:, :4]))
+    near, claimed = lax.top_k(nearness, min(count, len(priors)))
+    bids = jnp.full_like(nearness, -jnp.inf)
+    bids = bids.at[jnp.arange(len(boxes))[:, None], claimed].set(near)
+    bids = jnp.where(mask[:, None], bids, -jnp.inf)
+    return bids.argmax(axis=0), bids.max(axis=0) > -jnp.inf
 
 
 def _overlap(priors: Array, boxes: Array, mask: Array) -> Float[Array, "boxes priors"]:

@@ -16,6 +16,15 @@ def test_iou_agrees_with_a_loop(grid):
     assert_allclose(jax.vmap(ops.iou)(a[None], b[None])[0], expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("grid", [None, 2])
+def test_distance_iou_agrees_with_a_loop_and_has_a_finite_gradient(grid):
+    a, b = np.split(oracle.random_boxes(np.random.default_rng(0), 200, grid), 2)
+    assert_allclose(ops.distance_iou(a, b), [*map(oracle.distance_iou, a, b)], atol=1e-6)
+    assert ops.distance_iou([0, 0, 1, 1], [3, 0, 4, 1]) == pytest.approx(-9 / 17)
+    for other in (a, b):
+        assert np.isfinite(jax.grad(lambda x, y: ops.distance_iou(x, y).sum())(a, other)).all()
+
+
 def test_iou_has_a_finite_gradient_on_flat_and_empty_boxes():
     boxes = np.float32([[0, 0, 0, 0], [0.2, 0.2, 0.2, 0.6], [0, 0, 1e-12, 1e-12], [0, 0, 1, 1]])
     assert np.isfinite(jax.grad(lambda b: ops.iou(b, b).sum())(boxes)).all()

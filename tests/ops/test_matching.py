@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -7,8 +9,11 @@ from tests.oracles import ssd as oracle
 from tests.oracles.boxes import random_boxes
 
 
-@pytest.mark.parametrize("grid", [None, 4, 8])
-@pytest.mark.parametrize("name", ["match_bipartite", "match_best"])
+@pytest.mark.parametrize(
+    ("name", "grid"),
+    # Equal distance IoUs of unequal boxes need not round alike, so that matcher gets no grid.
+    [*itertools.product(["match_bipartite", "match_best"], [None, 4, 8]), ("match_nearest", None)],
+)
 def test_matching_agrees_with_a_loop_over_real_boxes(name, grid):
     rng = np.random.default_rng(grid or 0)
     priors = random_boxes(rng, 24, grid)
@@ -22,6 +27,13 @@ def test_matching_agrees_with_a_loop_over_real_boxes(name, grid):
         expected = getattr(oracle, name)(priors, padded[mask])
         found = {p: index[p] for p in np.flatnonzero(positive)}
         assert found == {p: np.flatnonzero(mask)[b] for p, b in expected.items()}
+
+
+def test_nearest_matching_breaks_ties_low_and_reaches_a_disjoint_box():
+    priors, twins = np.float32([[0, 0, 0.5, 0.5]] * 3), np.float32([[0.8, 0.8, 1, 1]] * 2)
+    index, positive = ops.match_nearest(priors, twins, np.ones(2, bool), count=2)
+    assert (index[:2].tolist(), positive.tolist()) == ([0, 0], [True, True, False])
+    assert ops.match_nearest(priors, twins, np.ones(2, bool), count=9)[1].all()
 
 
 def test_only_bipartite_matching_gives_twins_a_prior_each():

@@ -49,3 +49,9 @@ def numerical_gradient(function, x, step=1e-6):
         nudge[index] = step
         gradient[index] = (function(x + nudge) - function(x - nudge)) / (2 * step)
     return gradient
+
+
+def distance_iou(a, b):
+    apart = np.sum((centre_form(a)[:2] - centre_form(b)[:2]) ** 2)
+    diagonal = np.sum((np.maximum(a[2:], b[2:]) - np.minimum(a[:2], b[:2])) ** 2.0)
+    return iou(a, b) - (apart / diagonal if diagonal else 0)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.oracles.boxes import centre_form, cross_entropy, iou
+from tests.oracles.boxes import centre_form, cross_entropy, distance_iou, iou
 
 
 def match_bipartite(priors, boxes, threshold=0.5):
@@ -57,3 +57,13 @@ def loss(offsets, logits, priors, boxes, labels):
     negatives = [p for p in range(len(priors)) if p not in matches]
     class_loss += sum(background[p] for p in hardest(background, negatives, 3 * len(matches)))
     return box_loss, class_loss, len(matches)
+
+
+def match_nearest(priors, boxes, count=5):
+    """{prior: box}, where each box claims its nearest priors and the nearer claimant wins."""
+    claims = []
+    for b, box in enumerate(boxes):
+        claims += sorted((-distance_iou(box, prior), b, p) for p, prior in enumerate(priors))[
+            :count
+        ]
+    return {p: b for _, b, p in sorted(claims, reverse=True)}
