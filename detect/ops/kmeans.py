@@ -11,8 +11,8 @@ from detect.errors import UserError, suggest
 from detect.ops.boxes import shape_iou
 
 DISTANCES = {
-    "iou": lambda sizes, centroids: 1 - shape_iou(sizes, centroids),
-    "euclidean": lambda sizes, centroids: jnp.square(sizes[:, None] - centroids).sum(axis=-1),
+    "iou": lambda a, b: 1 - shape_iou(a, b),
+    "euclidean": lambda a, b: jnp.square(a[:, None] - b).sum(axis=-1),
 }
 
 
@@ -50,18 +50,25 @@ def kmeans_anchors(
     if k < 1 or not len(sizes):
         raise UserError(f"Cannot fit {k} anchors to {len(sizes)} boxes: both must be at least 1.")
     sizes = jnp.asarray(sizes, jnp.float32)
-    distances_to = functools.partial(DISTANCES[distance], sizes)
+    distances_from = functools.partial(DISTANCES[distance], b=sizes)
 
     def add_centroid(nearest: Array, key: Array) -> tuple[Array, Array]:
         centroid = random.choice(key, sizes, p=jnp.maximum(nearest, 1e-12))
-        return jnp.minimum(nearest, distances_to(centroid[None])[:, 0]), centroid
+        return jnp.minimum(nearest, distances_from(centroid[None])[0]), centroid
 
     def improve(centroids: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        distances = distances_to(centroids)
-        members = (distances.argmin(axis=1)[:, None] == jnp.arange(k))[..., None]
-        sums, counts = jnp.where(members, sizes[:, None], 0).sum(axis=0), members.sum(axis=0)
+        # One centroid at a time vectorises on a CPU, as `argmin` does not.
+        least, nearest = jnp.full(len(sizes), jnp.inf), jnp.zeros(len(sizes), jnp.int32)
+        for index, distances in enumerate(distances_from(centroids)):
+            least, nearest = (
+                jnp.minimum(distances, least),
+                jnp.where(distances < least, index, nearest),
+            )
+        members = nearest == jnp.arange(k)[:, None]
+        sums = jnp.where(members[:, None], sizes.T, 0).sum(axis=-1)
+        counts = members.sum(axis=1, keepdims=True)
         moved = jnp.where(counts > 0, sums / jnp.maximum(counts, 1), centroids)
-        return moved, (centroids, distances.min(axis=1).mean())
+        return moved, (centroids, least.mean())
 
     def restart(key: Array) -> tuple[Array, Array]:
         _, start = lax.scan(add_centroid, jnp.full(len(sizes), 1e12), random.split(key, k))

@@ -11,6 +11,8 @@ from detect.structures import Detections
 
 TILE = 512
 """Candidates that are settled together. It affects speed alone."""
+KEPT_BLOCK = 1024
+"""Kept detections that they are held against together. Unfilled blocks cost nothing."""
 
 
 class _Search(NamedTuple):
@@ -44,8 +46,7 @@ def nms(
             None numbers the columns from 0.
         iou_threshold: A candidate is dropped if its IoU with a kept one is above this.
         score_threshold: Only scores above this are candidates.
-        max_detections: The length of the result. None leaves room for every score, which is slow
-            when there are many.
+        max_detections: The length of the result. None leaves room for every score.
         max_candidates: Considers only this many of the best scores in each column, as Caffe does.
         across_classes: Whether a kept box also suppresses boxes of other classes.
     """
@@ -66,6 +67,17 @@ def nms(
         close = iou(fixed_boxes[first // columns], fixed_boxes[second // columns]) > iou_threshold
         return close if across_classes else close & (label_of(first)[:, None] == label_of(second))
 
+    def beaten_by_kept(search: _Search, tile: Array) -> Bool[Array, " tile"]:
+        def add_block(block: Array | int, beaten: Array) -> Array:
+            slots = block * KEPT_BLOCK + jnp.arange(min(limit, KEPT_BLOCK))
+            rivals = clashes(search.kept.take(slots, mode="clip"), tile)
+            return beaten | (rivals & (slots < search.length)[:, None]).any(axis=0)
+
+        nothing = jnp.zeros(len(tile), bool)
+        if limit <= KEPT_BLOCK:
+            return add_block(0, nothing)
+        return lax.fori_loop(0, -(-search.length // KEPT_BLOCK), add_block, nothing)
+
     def settle_next_tile(search: _Search) -> _Search:
         best, tile = _best(search.waiting, TILE)
         waiting = search.waiting.at[tile // columns, tile % columns].set(-jnp.inf)
@@ -75,8 +87,7 @@ def nms(
             alive &= rank < max_candidates
             seen += (column[:, None] == jnp.arange(columns)).sum(axis=0)
             waiting = jnp.where(seen < max_candidates, waiting, -jnp.inf)
-        filled = jnp.arange(limit) < search.length
-        alive &= ~(clashes(search.kept, tile) & filled[:, None]).any(axis=0)
+        alive &= ~beaten_by_kept(search, tile)
         keep = _survivors(jnp.triu(clashes(tile, tile), 1), alive)
         slot = jnp.where(keep, search.length + jnp.cumsum(keep) - 1, limit)
         kept = search.kept.at[slot].set(tile, mode="drop")

@@ -33,6 +33,7 @@ def assert_detections(found, boxes, expected, length):
 )
 def test_nms_agrees_with_the_plain_loop(settings, tile, monkeypatch):
     monkeypatch.setattr(suppression, "TILE", tile)
+    monkeypatch.setattr(suppression, "KEPT_BLOCK", 2 * tile)
     rng = np.random.default_rng(tile)
     boxes = np.stack([oracle.random_boxes(rng, 60, grid) for grid in (None, 4, 8)])
     scores = rng.random((3, 60, 3), np.float32)
