@@ -51,6 +51,11 @@ def remote(url: str) -> Any:
     return epath.Path(url)
 
 
+def path(location: Location) -> Any:
+    """A location as a path whose whole files can be read and written, here or on a bucket."""
+    return remote(url) if (url := url_of(location)) else Path(location)
+
+
 def local(location: Location, *, without: str | None = None) -> Path:
     """A local path as it is, or a fresh copy of what is at an address.
 
@@ -192,10 +197,10 @@ class Mirror:
     def _files(self) -> dict[str, tuple[int, int]]:
         found = {}
         for folder, _, names in os.walk(self.folder):
-            for path in (Path(folder, name) for name in names if not _is_private(name)):
+            for file in (Path(folder, name) for name in names if not _is_private(name)):
                 with contextlib.suppress(FileNotFoundError):
-                    stat = path.stat()
-                    found[path.relative_to(self.folder).as_posix()] = stat.st_size, stat.st_mtime_ns
+                    stat = file.stat()
+                    found[file.relative_to(self.folder).as_posix()] = stat.st_size, stat.st_mtime_ns
         return found
 
     def _objects(self, wanted: Callable[[str], bool]) -> dict[str, Any]:

@@ -1,12 +1,9 @@
 """Run directories: what they record, and whether a command may go on with one."""
 
 import contextlib
-import importlib.metadata
 import json
-import platform
 import secrets
 import shutil
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,9 +11,7 @@ from typing import Any
 import filelock
 import jax
 
-import detect
-from detect import buckets
-from detect.assemble import Data
+from detect import buckets, provenance
 from detect.engine import hosts
 from detect.engine.checkpoints import saved_steps
 from detect.errors import UserError
@@ -54,7 +49,6 @@ FREE_TO_CHANGE = (
     *("train.platform", "train.micro_batches", "eval.batch_size", "data.keep_on_device"),
 )
 """Keys that a resumed run may change, as it must when it moves to another machine."""
-LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
 class RunDirectory:
@@ -64,7 +58,7 @@ class RunDirectory:
         url = buckets.url_of(location)
         self._mirror = buckets.Mirror(url, "write") if url else None
         self.path = self._mirror.folder if self._mirror else Path(location)
-        self.location = buckets.remote(url) if url else self.path
+        self.location = buckets.path(location)
         self.model = self.path / "model"
         self._record, self._scores = self.path / "config.json", self.path / "scores.json"
 
@@ -188,7 +182,7 @@ class RunDirectory:
             shutil.copytree(self.model, kept, dirs_exist_ok=True)
             self._scores.replace(kept / self._scores.name)
             log.info("The finished run's model is kept in %s.", kept)
-        record = FORMAT_VERSION, requested, dataset, _environment()
+        record = FORMAT_VERSION, requested, dataset, provenance.environment()
         write_json(self._record, config | dict(zip(RECORD_KEYS, record, strict=True)))
         self._push()
 
@@ -207,33 +201,3 @@ def _overlay(under: Any, over: Any) -> Any:
     ):
         return over
     return under | {key: _overlay(under.get(key), value) for key, value in over.items()}
-
-
-def fingerprint(found: Data) -> dict[str, Any]:
-    """What tells one data set from another, wherever it lies."""
-    splits, tree = found.splits, found.taxonomy.parents if found.taxonomy else None
-    named = {"train": splits.train, "validation": splits.validation, "test": splits.test}
-    return {"classes": list(splits.train.classes), "parents": tree} | {
-        name: f"{len(part)} pictures, {len(part.boxes)} boxes, digest {part.digest()}"
-        if part
-        else "none"
-        for name, part in named.items()
-    }
-
-
-def _environment() -> dict[str, Any]:
-    versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
-    own = {"detect": detect.__version__, "commit": _commit(), "python": platform.python_version()}
-    return own | versions
-
-
-def _commit() -> str | None:
-    """The commit of a checkout, or the one that pip recorded when it installed from git."""
-    checkout = Path(detect.__file__).parents[1]
-    if (checkout / ".git").exists() and shutil.which("git"):
-        command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40"]
-        return subprocess.run(command, capture_output=True, encoding="utf-8").stdout.strip() or None
-    for installed in importlib.metadata.distributions(name="detect-jax"):
-        origin = json.loads(installed.read_text("direct_url.json") or "{}")
-        return origin.get("vcs_info", {}).get("commit_id")
-    return None

@@ -1,6 +1,5 @@
 """A config's name, file or object, with its overrides, as checked and complete plain JSON."""
 
-import ast
 import importlib
 import runpy
 import sys
@@ -12,31 +11,15 @@ from detect import components
 from detect.catalogue import shipped_configs
 from detect.errors import UserError, suggest
 from detect.models.spec import INFERENCE_KEYS
+from detect.overrides import Typed, is_number, parse
 
 Config = dict[str, Any]
 
-WORDS = {"true": True, "false": False, "none": None, "null": None}
 AT_LEAST_ONE = (
     *("train.steps", "train.batch_size", "train.micro_batches", "train.log_every"),
     *("train.eval_every", "train.checkpoint_every", "eval.batch_size"),
     *("train.scale_to_batch", "data.canvas", "data.max_boxes"),
 )
-NUMBER_OR_LIST = ("model.image_size", "eval.image_size", "model.anchors")
-TEXT = (
-    *("init", "data.validation", "data.images", "data.train_split", "data.val_split"),
-    *("data.test_split", "eval.metric", "train.platform", "data.tree", "data.map"),
-)
-"""Keys that are None by default and take text, even text that looks like a number or like None."""
-TEXT_LISTS = ("data.classes", "train.freeze")
-
-
-class Typed(str):
-    """An override as it was typed on the command line, to be read by the type of its key."""
-
-
-def typed(overrides: Mapping[str, str]) -> dict[str, Typed]:
-    """Marks overrides as coming from the command line."""
-    return {key: Typed(text) for key, text in overrides.items()}
 
 
 def load(source: Any, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -147,47 +130,8 @@ def _assign(config: Config, key: str, value: Any) -> None:
     if name not in parent and not ("fn" in parent and components.accepts(parent["fn"], name)):
         raise UserError(f"There is no config key {key}. {suggest(name, parent)}")
     parent[name] = (
-        _parse(key, value, parent.get(name))
-        if isinstance(value, Typed)
-        else components.plain(value)
+        parse(key, value, parent.get(name)) if isinstance(value, Typed) else components.plain(value)
     )
-
-
-def _parse(key: str, text: str, old: Any) -> Any:
-    if key in TEXT or isinstance(old, str):
-        return str(text)
-    if key in TEXT_LISTS and not text.startswith(("(", "[")):
-        return [part.strip() for part in text.split(",") if part.strip()]
-    value: Any
-    try:
-        value = WORDS[text.lower()] if text.lower() in WORDS else ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        listed = isinstance(old, list)  # Such as linear,area.
-        value = [part.strip() for part in text.split(",") if part.strip()] if listed else str(text)
-    if key in NUMBER_OR_LIST and isinstance(value, int | list | tuple):
-        return components.plain(value)
-    if isinstance(old, list) and isinstance(value, int | float | str):
-        value = [value]
-    if _is_number(old) and _is_number(value) and float(value).is_integer():
-        value = type(old)(value)
-    expected = _kind(old) if old is not None else None
-    if expected and value is not None and _kind(value) != expected:
-        raise UserError(f"{key} takes {expected}, such as {old}, and not {text!r}.")
-    return components.plain(value)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _kind(value: Any) -> str:
-    if isinstance(value, bool):
-        return "true or false"
-    if _is_number(value):
-        return "a number"
-    if isinstance(value, list | tuple):
-        return "a list"
-    return "a group of keys" if isinstance(value, dict) else "text"
 
 
 def _check_keys(config: Config, base: Config, prefix: str = "") -> None:
@@ -219,10 +163,10 @@ def _check_values(config: Config) -> None:
             key, size is None or all(map(is_count, sides)), "a side or (height, width) in pixels"
         )
     scales = flat["train.multi_scale"]
-    ordered = len(scales) == 2 and all(map(_is_number, scales)) and 0 < scales[0] <= scales[1]
+    ordered = len(scales) == 2 and all(map(is_number, scales)) and 0 < scales[0] <= scales[1]
     require("train.multi_scale", not scales or ordered, "empty, or a low and a high factor")
     seed, decay = flat["seed"], flat["train.average_decay"]
     require("seed", type(seed) is int and 0 <= seed < 2**32, "a whole number from 0 to 2**32 - 1")
-    require("train.average_decay", _is_number(decay) and 0 <= decay < 1, "at least 0 and below 1")
+    require("train.average_decay", is_number(decay) and 0 <= decay < 1, "at least 0 and below 1")
     for key in ("optimizer.learning_rate", "train.clip_norm", "train.checkpoint_minutes"):
-        require(key, _is_number(flat[key]) and flat[key] >= 0, "a number, at least 0")
+        require(key, is_number(flat[key]) and flat[key] >= 0, "a number, at least 0")

@@ -11,7 +11,8 @@ from detect.evaluation import Evaluator
 from detect.models import build, store
 from detect.models.spec import variable_shapes
 from detect.progress import log
-from detect.runs import PATHS, RunDirectory, fingerprint
+from detect.provenance import fingerprint
+from detect.runs import PATHS, RunDirectory
 from detect.settings import Config
 
 

@@ -3,12 +3,11 @@ import pytest
 from detect import UserError, settings
 from detect.configs import ssd300_voc
 from detect.losses import ssd_loss
+from detect.overrides import typed as as_typed
 
 
 def typed(**overrides):
-    return settings.load(
-        "demo", settings.typed({k.replace("__", "."): v for k, v in overrides.items()})
-    )
+    return settings.load("demo", as_typed({k.replace("__", "."): v for k, v in overrides.items()}))
 
 
 def test_defaults_are_written_out():

@@ -40,8 +40,7 @@ def donor(config: Config) -> Donor | None:
             raise UserError(_where_to_get(backbone.get("fn")))
         source = timm.HUB_MODELS[backbone["fn"]]
     path = timm.download(source) if _is_on_the_hub(source) else _existing(source)
-    wanted = timm.read_backbone(path).items()
-    return Donor(source, {k: v for k, v in wanted if backbone.get("fc", True) or "/fc" not in k})
+    return Donor(source, timm.read_backbone(path, fc=backbone.get("fc", True)))
 
 
 def suited_to_start(config: Config) -> Config:

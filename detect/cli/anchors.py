@@ -7,6 +7,7 @@ import numpy as np
 from detect import assemble, data, ops, settings
 from detect.cli import Outcome
 from detect.errors import UserError
+from detect.overrides import typed
 from detect.structures import as_size
 
 PLOTTED_UP_TO = 12
@@ -19,7 +20,7 @@ def run(args: Namespace) -> Outcome:
 
 
 def _of_config(args: Namespace) -> Outcome:
-    config = settings.load(args.config, settings.typed(args.overrides))
+    config = settings.load(args.config, typed(args.overrides))
     if args.data:
         dataset = assemble.read_source(args.data, images=args.images, pixels=False)
         config = assemble.resolve(

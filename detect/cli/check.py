@@ -5,6 +5,7 @@ from typing import Any
 
 from detect import data
 from detect.cli import USER_ERROR, Outcome
+from detect.overrides import typed
 from detect.progress import log
 from detect.report import data_page, page
 
@@ -14,7 +15,7 @@ def run(args: Namespace) -> Outcome:
     if args.config or args.overrides:
         from detect import assemble, settings  # Data alone is checked without JAX.
 
-        config = settings.load(args.config or "finetune", settings.typed(args.overrides))
+        config = settings.load(args.config or "finetune", typed(args.overrides))
         options = assemble.read_options(config)
     try:
         dataset = data.read(args.data, images=args.images, **options)

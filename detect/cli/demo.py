@@ -2,19 +2,18 @@
 
 from argparse import Namespace
 
-from detect import api, settings
+from detect import api
 from detect.cli import Outcome
 from detect.cli.train import summary
 from detect.data import drawn
+from detect.overrides import typed
 
 PICTURES_SHOWN = 8
 DRAWN_AT = 512
 
 
 def run(args: Namespace) -> Outcome:
-    finished = api.train(
-        args.config, workdir=args.workdir, overrides=settings.typed(args.overrides)
-    )
+    finished = api.train(args.config, workdir=args.workdir, overrides=typed(args.overrides))
     folder = finished.workdir / "predictions"
     folder.mkdir(exist_ok=True)
     unseen = list(drawn.draw_samples("test", PICTURES_SHOWN).pictures or ())

@@ -2,8 +2,9 @@
 
 from argparse import Namespace
 
-from detect import api, metrics, settings
+from detect import api, metrics
 from detect.cli import Outcome
+from detect.overrides import typed
 
 
 def run(args: Namespace) -> Outcome:
@@ -17,7 +18,7 @@ def run(args: Namespace) -> Outcome:
         label_data=args.label_data,
         tree=args.tree,
         distributed=args.distributed,
-        overrides=settings.typed(args.overrides),
+        overrides=typed(args.overrides),
     )
     return Outcome(finished.scores, summary(finished))
 

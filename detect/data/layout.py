@@ -12,7 +12,7 @@ from detect.data.pairing import Folder, Pictures
 ONE_FILE_A_PICTURE = ("voc", "labelme", "yolo")
 
 
-def find_pictures(draft: Draft, folder: Folder, findings: Findings) -> Pictures | None:
+def attach_pictures(draft: Draft, folder: Folder, findings: Findings) -> Pictures | None:
     """Gives the entries their pictures. Returns all that were in reach of per-picture labels."""
     entries = draft.entries
     if draft.format not in ONE_FILE_A_PICTURE:

@@ -69,7 +69,7 @@ def _from_file(path: Path, folder: Folder, findings: Findings) -> Draft:
         return yolo.read_splits(yolo_setup.Setup(path, None, {UNSPLIT: [path]}), folder, findings)
     else:
         draft = yolo.read_labels([path], folder, findings)
-    layout.find_pictures(draft, folder, findings)
+    layout.attach_pictures(draft, folder, findings)
     return draft
 
 
@@ -96,7 +96,7 @@ def _from_folder(
     _judge_failures(failures, draft, folder, findings)
     if format == "yolo":
         return _from_yolo(setup, folder, findings, labels)
-    pictures = layout.find_pictures(draft, folder, findings)
+    pictures = layout.attach_pictures(draft, folder, findings)
     lists = [voc_list] if voc_list else [path for path in folder.files if voc.devkit_of(path)]
     if format == "voc" and pictures and lists:
         draft.entries += layout.background(draft.entries, pictures)
@@ -115,7 +115,7 @@ def _from_yolo(
     if not (labels := labels or yolo.label_files(folder)):
         raise UserError(f"{path}: found no label files under {folder.root}.")
     draft = yolo.read_labels(labels, folder, findings, setup.names)
-    layout.split_by_names(draft, folder, layout.find_pictures(draft, folder, findings), findings)
+    layout.split_by_names(draft, folder, layout.attach_pictures(draft, folder, findings), findings)
     return draft
 
 

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from detect.errors import UserError
+from detect.interop.state_dicts import read_state_dict
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -43,14 +42,14 @@ def download(repository: str) -> Path:
         ) from error
 
 
-def read_backbone(path: Path) -> dict[str, np.ndarray]:
-    """A backbone's arrays by path. Which backbone it is follows from the names in the file."""
-    try:
-        state = safetensors.numpy.load_file(path)
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is not a whole safetensors file: {error}.") from error
+def read_backbone(path: Path, *, fc: bool = True) -> dict[str, np.ndarray]:
+    """A backbone's arrays by path. Which backbone it is follows from the names in the file.
+
+    `fc` is as for `VGG16`.
+    """
+    state = read_state_dict(path)
     if "features.28.weight" in state:
-        return _vgg16(state)
+        return _vgg16(state, fc)
     if "layer4.0.conv1.weight" in state:
         return _resnet(state)
     raise UserError(f"{path} does not hold a timm or torchvision VGG-16 or ResNet.")
@@ -61,7 +60,7 @@ def _convolution(name: str, kernel: np.ndarray, bias: np.ndarray | None) -> dict
     return arrays if bias is None else arrays | {f"params/backbone/{name}/bias": bias}
 
 
-def _vgg16(state: Arrays) -> dict[str, np.ndarray]:
+def _vgg16(state: Arrays, fc: bool) -> dict[str, np.ndarray]:
     def layer(name: str) -> tuple[np.ndarray, np.ndarray]:
         return state[f"{name}.weight"], state[f"{name}.bias"]
 
@@ -69,7 +68,7 @@ def _vgg16(state: Arrays) -> dict[str, np.ndarray]:
     for ours, theirs in VGG_CONVOLUTIONS.items():
         arrays |= _convolution(ours, *layer(theirs))
     for first, second in [("pre_logits.fc1", "pre_logits.fc2"), ("classifier.0", "classifier.3")]:
-        if f"{first}.weight" not in state:
+        if not fc or f"{first}.weight" not in state:
             continue
         (fc6, fc6_bias), (fc7, fc7_bias) = layer(first), layer(second)
         if len(fc6) == 4096:  # Not yet decimated: keep every fourth unit and every third tap.

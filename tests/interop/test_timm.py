@@ -16,6 +16,7 @@ def test_vgg_is_decimated(from_hub):
     assert fc7[0, 0, 3, 5] == original["pre_logits.fc2.weight"][20, 12, 0, 0]
     assert_array_equal(arrays["params/backbone/fc7/bias"], original["pre_logits.fc2.bias"][::4])
     assert_array_equal(arrays["params/backbone/conv4_3/bias"], original["features.21.bias"])
+    assert len(timm.read_backbone(path, fc=False)) == len(arrays) - 4
 
 
 def test_other_files_are_refused(tmp_path):
