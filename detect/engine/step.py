@@ -47,10 +47,11 @@ def _optimizer(plan: Plan, params: Tree) -> optax.GradientTransformation:
 
 def first_state(plan: Plan, params: Tree, stats: Tree) -> State:
     """The state before the first step."""
-    zero = jnp.int32(0)
-    optimizer = _optimizer(plan, params).init(params)
+    zero: Any = np.int32(0)
+    seed: Any = np.uint32(plan.seed)
+    optimizer = jax.jit(_optimizer(plan, params).init)(params)
     average = (params, stats) if plan.average_decay else None
-    return State(zero, jnp.uint32(plan.seed), params, stats, optimizer, average, zero, zero)
+    return State(zero, seed, params, stats, optimizer, average, zero, zero)
 
 
 def example_keys(seed: Array, step: Array | int, positions: Array | np.ndarray) -> Array:
