@@ -1,23 +1,23 @@
 """Can YOLO9000 find five VOC classes of which it is given only picture labels?
 
-    python experiments/weak_labels.py VOC_FOLDER WORKDIR [--only NAME] [--config.KEY=VALUE ...]
-
-The folder has the devkit's layout, with train and test splits. A training picture that shows one
-of the five loses all its boxes and keeps that label. Finished runs are not repeated.
+DATA has the devkit's layout, with train and test splits. A training picture that shows one of the
+five loses all its boxes and keeps that label.
 """
 
-import argparse
 import shutil
 from pathlib import Path
+from statistics import fmean
 
 import jax
 import numpy as np
 import optax
 import yaml
+from sizes import SHRUNK
 
-import detect
-from detect import data, settings
-from detect.cli.arguments import split_overrides
+from detect import data, tabulation
+from detect.cli.experiment import main
+from detect.engine import hosts
+from detect.sweeps import Variant, spread
 
 WITHOUT_BOXES = ("bird", "bus", "cow", "motorbike", "sofa")
 TREE = {
@@ -50,7 +50,7 @@ def prepare(source: Path, folder: Path) -> None:
         return
     train = data.read(source).splits["train"]
     shutil.copytree(source, folder / "boxes", dirs_exist_ok=True, copy_function=shutil.copyfile)
-    hidden = np.isin(train.labels, [train.classes.index(name) for name in WITHOUT_BOXES])
+    hidden = np.isin(train.labels, np.flatnonzero(np.isin(train.classes, WITHOUT_BOXES)))
     kept = np.delete(np.array(train.ids), train.rows[hidden])
     (folder / "boxes/ImageSets/Main/train.txt").write_text("\n".join(kept), "utf-8")
     for row, label in zip(
@@ -61,8 +61,12 @@ def prepare(source: Path, folder: Path) -> None:
     (folder / "tree.yaml").write_text(yaml.safe_dump(TREE), "utf-8")
 
 
-def variants(source: Path, folder: Path) -> dict[str, dict]:
-    control = {"data.sources": [folder / "boxes"], "data.tree": folder / "tree.yaml"}
+def variants(args):
+    folder = Path(args.workdir, "data")
+    hosts.join()
+    hosts.from_leader(lambda: prepare(Path(args.data), folder))
+    control = {"train.steps": 4000} | SHRUNK[args.size]
+    control |= {"data.sources": [folder / "boxes"], "data.tree": folder / "tree.yaml"}
     joint = control | {"data.label_sources": [folder / "labels"]}
     by_label = joint | {"loss.choose_by_parent": False}
     sigmoids = {
@@ -70,35 +74,29 @@ def variants(source: Path, folder: Path) -> dict[str, dict]:
         "model.softmax": False,
         "loss.log_probability": {"fn": sigmoid_log_probability},
     }
-    return {
+    changes = {
         "tree": joint,
         "tree_slot_by_label": by_label,
         "sigmoids": by_label | sigmoids,
         "no_labels": control,
-        "all_boxes": control | {"data.sources": [source]},
+        "all_boxes": control | {"data.sources": [args.data]},
     }
+    return [Variant(name, "yolo9000_quick", own) for name, own in changes.items()]
+
+
+def table(rows):
+    def mean_ap(run, hidden):
+        scored = run.scores["per_class"].items()
+        return fmean(
+            ap for name, ap in scored if (name in WITHOUT_BOXES) == hidden and ap is not None
+        )
+
+    lines = [{"Variant": row.variant.name, "Runs": len(row.runs)} for row in rows]
+    for line, row in zip(lines, rows, strict=True):
+        for title, hidden in {"The five": True, "The rest": False}.items() if row.runs else ():
+            line[title] = spread([mean_ap(run, hidden) for run in row.runs.values()])
+    return tabulation.markdown(lines)
 
 
 if __name__ == "__main__":
-    overrides, words = split_overrides()
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("source", type=Path)
-    parser.add_argument("workdir", type=Path)
-    parser.add_argument("--only", help="run one variant")
-    args = parser.parse_args(words)
-    prepare(args.source, args.workdir / "data")
-
-    print(
-        f"{'variant':20} {'the five':>9} {'the rest':>9}", *(f"{name:>9}" for name in WITHOUT_BOXES)
-    )
-    for name, changes in variants(args.source, args.workdir / "data").items():
-        if args.only in (None, name):
-            changes |= {"train.steps": 4000} | settings.typed(overrides)
-            scores = detect.train(
-                "yolo9000_quick", workdir=args.workdir / name, overrides=changes
-            ).scores
-            five = [scores["per_class"].pop(name) for name in WITHOUT_BOXES]
-            row = np.mean(five), np.mean(list(scores["per_class"].values())), *five
-            print(f"{name:20}", *(f"{value:9.3f}" for value in row), flush=True)
+    main(__doc__, variants, seeds=[0], table=table)

@@ -1,16 +1,19 @@
 """Every test runs on the CPU, and the reference data sets come through two fixtures."""
 
+import contextlib
 import os
 import tarfile
 import tempfile
 from pathlib import Path
 
+import filelock
 import pytest
 
 os.environ["JAX_PLATFORMS"] = "cpu"
-# Tests share compiled programs with each other, but not with the user's own cache.
-_COMPILED = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-os.environ["JAX_COMPILATION_CACHE_DIR"] = _COMPILED.name
+# All workers share compiled programs with each other, but not with the user's own cache.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _SHARED = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(_SHARED.name, "compiled"))
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 
 ROOT = Path(__file__).parents[1]
@@ -21,6 +24,26 @@ def unavailable(reason):
     if os.environ.get("CI"):
         pytest.fail(reason)
     pytest.skip(reason)
+
+
+@contextlib.contextmanager
+def optimising(wanted):
+    """Whether LLVM optimises what this process and its children compile. XLA always does."""
+    import jax
+
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", not wanted)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(not wanted))
+        yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
+@pytest.fixture(scope="module")
+def quick_compiling():
+    """For modules whose runs take a few tiny steps, and so spend their time compiling."""
+    with optimising(False):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -71,12 +94,14 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def demo_run(tmp_path_factory):
-    """The run directory of `detect demo`. Tests must not change it."""
+def demo_run():
+    """The run directory of `detect demo`, which all workers share. Tests must not change it."""
     from tests.helpers import cli_json
 
-    workdir = tmp_path_factory.mktemp("demo")
-    cli_json("demo", f"--workdir={workdir}")
+    workdir = Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).with_name("demo")
+    with filelock.FileLock(workdir.with_suffix(".lock")), optimising(True):
+        if not (workdir / "predictions").exists():
+            cli_json("demo", f"--workdir={workdir}")
     return workdir
 
 

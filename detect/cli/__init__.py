@@ -9,7 +9,7 @@ import re
 import sys
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from detect.cli.arguments import parse
@@ -32,11 +32,16 @@ class Outcome(NamedTuple):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status. Results go to stdout, and all else to stderr."""
+    args = parse(argv)
+    return execute(lambda: _imported(f"detect.cli.{args.module}").run(args), as_json=args.json)
+
+
+def execute(command: Callable[[], Outcome], *, as_json: bool) -> int:
+    """Prints a command's outcome or its failure, and returns its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A console may lack a class's letters.
-    args = parse(argv)
     try:
-        outcome = _imported(f"detect.cli.{args.module}").run(args)
+        outcome = command()
     except (UserError, OSError) as error:
         return _fail(str(error), USER_ERROR)
     except Stopped as stop:
@@ -50,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{lost} The same command resumes the run.", HOST_LOST)
     except KeyboardInterrupt:
         return _fail("interrupted.", INTERRUPTED)
-    print(json.dumps(outcome.document) if args.json else outcome.text)
+    print(json.dumps(outcome.document) if as_json else outcome.text)
     return outcome.status
 
 

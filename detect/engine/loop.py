@@ -1,7 +1,6 @@
 """The one training loop. It trains any `Task`."""
 
 import contextlib
-import functools
 import math
 import time
 from collections import deque
@@ -19,7 +18,7 @@ from detect.engine.journal import Journal, Publish
 from detect.engine.plan import Plan
 from detect.engine.requests import Listener
 from detect.engine.step import Measurements, State, first_state, train_step
-from detect.errors import Stopped, UserError
+from detect.errors import Diverged, Stopped, UserError
 from detect.progress import log, track
 from detect.structures import Task, Tree
 from detect.threads import CORES, ahead
@@ -138,7 +137,7 @@ class _Stepper:
 def _first_state(task: Task, plan: Plan) -> State:
     # Steps fold their numbers into the seed's key, so the start takes one that no step has.
     key = jax.random.fold_in(jax.random.key(plan.seed), 2**32 - 1)
-    return jax.jit(functools.partial(first_state, plan))(*task.init(key))
+    return first_state(plan, *task.init(key))
 
 
 def _due(step: int, every: int, plan: Plan) -> bool:
@@ -158,7 +157,7 @@ def _stop_if_stuck(
         return
     culprits = [name for name, value in scalars.items() if not math.isfinite(value)]
     names = task.describe(index, positions.ravel()) if task.describe else []
-    raise UserError(
+    raise Diverged(
         f"Training stopped at step {index + 1}: the last {in_a_row} steps were not finite and were "
         f"not applied. Not finite: {', '.join(culprits) or 'the batch statistics'}. Lower "
         "optimizer.learning_rate, or set train.clip_norm."

@@ -68,14 +68,14 @@ class Host:
         return False
 
 
-def cluster(words_by_host, devices=1):
+def cluster(words_by_host, devices=1, **options):
     """One host for each list of words."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     count = len(words_by_host)
     return [
-        Host(words, devices, DETECT_DISTRIBUTED=f"127.0.0.1:{port}/{index}/{count}")
+        Host(words, devices, **options, DETECT_DISTRIBUTED=f"127.0.0.1:{port}/{index}/{count}")
         for index, words in enumerate(words_by_host)
     ]
 

@@ -10,10 +10,13 @@ import pytest
 from etils import epath
 
 import detect
-from detect import UserError, buckets
+from detect import UserError, buckets, sweeps
 from detect.engine.checkpoints import RECORD_FILE
 from tests.cluster.processes import train_words
 from tests.helpers import cli_json
+from tests.test_sweeps import VARIANTS
+
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 
 PAUSE = 0.02
 
@@ -158,3 +161,14 @@ def test_a_copy_follows_the_bucket(bucket, new_machine):
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"b.txt": b"3"}
     with pytest.raises(UserError, match="no such"):
         buckets.local("gs://b/nothing")
+
+
+def test_a_sweep_on_a_bucket(bucket, new_machine, photos):
+    rows = sweeps.sweep(VARIANTS, workdir="gs://b/sweep", data=photos)
+    assert rows[0].diverged and rows[1].runs
+    assert {"b/sweep/comparison.html", "b/sweep/too-fast-seed0/diverged.json"} <= {*bucket.objects}
+    new_machine()
+    bucket.writes.clear()
+    again = sweeps.sweep(VARIANTS, workdir="gs://b/sweep", data=photos)
+    assert sweeps.table(again) == sweeps.table(rows)
+    assert not any("too-fast" in path or "checkpoints" in path for path in bucket.writes)

@@ -1,0 +1,156 @@
+"""Variants of a config, each trained with several seeds, and the table that compares them."""
+
+import gc
+import itertools
+import json
+import re
+import statistics
+import tempfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from detect import api, buckets, reporting, settings, tabulation
+from detect.buckets import Location
+from detect.engine import allocator, hosts
+from detect.errors import Diverged, UserError
+from detect.metrics.scores import HEADLINES
+from detect.progress import log
+
+DIVERGED_FILE = "diverged.json"
+
+
+class Variant(NamedTuple):
+    """One row of a sweep.
+
+    Attributes:
+        name: For the table. Its runs' directories are named after it.
+        config: A shipped name, the path of a config file, or a `ConfigDict`.
+        changes: Config values by dotted key.
+        published: The score to set beside it.
+        after: An earlier variant, whose model of the same seed this one starts from.
+    """
+
+    name: str
+    config: Any
+    changes: Mapping[str, Any] = {}
+    published: float | None = None
+    after: str | None = None
+
+
+class Row(NamedTuple):
+    """A variant's finished runs, and the message of each that diverged, by seed."""
+
+    variant: Variant
+    runs: dict[int, api.Run]
+    diverged: dict[int, str]
+
+
+def sweep(
+    variants: Sequence[Variant],
+    *,
+    workdir: Location,
+    seeds: Sequence[int] = (0,),
+    overrides: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> list[Row]:
+    """Trains every variant with every seed in `workdir`, and writes a page that compares them.
+
+    A finished run is not repeated and a broken one resumes. One that diverges is recorded and
+    passed over, until its directory is deleted. Every host of a cluster makes the same call.
+
+    Args:
+        variants: In the order of the table. All are checked before the first one trains.
+        workdir: Holds `NAME-seedN/` for each run, and `comparison.html`.
+        seeds: Each is tried on every variant before the next one is.
+        overrides: Config values for all variants, which outrank their own.
+        options: Further arguments of `detect.train`, such as `data`.
+    """
+    _check(variants)
+    changes = {one.name: {**one.changes, **(overrides or {})} for one in variants}
+    configs = {one.name: settings.load(one.config, changes[one.name]) for one in variants}
+    hosts.join(options.get("distributed", False))
+    rows = {variant.name: Row(variant, {}, {}) for variant in variants}
+    with allocator.keeping_freed_memory():
+        for seed, (name, row) in itertools.product(dict.fromkeys(seeds), rows.items()):
+            log.info("\n%s, seed %d", name, seed)
+            own = {"overrides": changes[name] | {"seed": seed}, **options}
+            place = buckets.path(workdir) / f"{_slug(name)}-seed{seed}"
+            try:
+                if after := row.variant.after:
+                    own["init"] = _start(rows[after], seed)
+                row.runs[seed] = _train(row.variant.config, configs[name], place, own)
+            except Diverged as error:
+                log.warning("%s", error)
+                row.diverged[seed] = str(error)
+    if finished := [run.workdir for row in rows.values() for run in row.runs.values()]:
+        hosts.from_leader(lambda: _compare(finished, buckets.path(workdir)))
+    return list(rows.values())
+
+
+def table(rows: Sequence[Row]) -> str:
+    """Each variant's mean scores, with their standard deviation over seeds, as Markdown."""
+    lines = []
+    for variant, runs, diverged in rows:
+        scores = {
+            title: spread([run.scores[key] for run in runs.values()])
+            for key, title in HEADLINES.items()
+            if runs and all(run.scores.get(key) is not None for run in runs.values())
+        }
+        count = f"{len(runs)}" + f", and {len(diverged)} diverged" * bool(diverged)
+        lines.append({"Variant": variant.name, "Runs": count, **scores})
+    for line, row in zip(lines, rows, strict=True):
+        if row.variant.published is not None:
+            line["Published"] = f"{row.variant.published:.3f}"
+    return tabulation.markdown(lines)
+
+
+def spread(values: Sequence[float]) -> str:
+    """The mean, and the sample's standard deviation if there are several values."""
+    deviation = f" ± {statistics.stdev(values):.3f}" if len(values) > 1 else ""
+    return f"{statistics.fmean(values):.3f}{deviation}"
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"\W+", "-", name.lower()).strip("-")
+
+
+def _check(variants: Sequence[Variant]) -> None:
+    for slug, count in Counter(_slug(variant.name) for variant in variants).items():
+        if count > 1:
+            raise UserError(f"{count} variants would share the directory {slug}. Rename one.")
+    for index, variant in enumerate(variants):
+        if variant.after and variant.after not in [earlier.name for earlier in variants[:index]]:
+            raise UserError(f"{variant.name} starts from {variant.after}, which must come first.")
+
+
+def _start(row: Row, seed: int) -> Path:
+    if seed in row.diverged:
+        raise Diverged(f"It starts from {row.variant.name}, which diverged.")
+    return row.runs[seed].workdir
+
+
+def _train(source: Any, config: settings.Config, place: Any, options: dict[str, Any]) -> api.Run:
+    """`api.train`, which is not tried again with a config and data that have diverged."""
+    note = place / DIVERGED_FILE
+    request = json.dumps([config, options], default=str, sort_keys=True)
+    known: dict = hosts.from_leader(lambda: json.loads(note.read_bytes()) if note.exists() else {})
+    if known.get("request") == request:
+        raise Diverged(f"{known['message']} Delete {place} to try again.")
+    try:
+        return api.train(source, workdir=place, **options)
+    except Diverged as error:
+        record = json.dumps({"message": str(error), "request": request}).encode()
+        hosts.from_leader(lambda: note.write_bytes(record))
+        raise
+    finally:
+        # Until then, cycles keep the run's pictures and weights on the device.
+        gc.collect()
+
+
+def _compare(workdirs: Sequence[Any], folder: Any) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        page = reporting.write(workdirs, Path(scratch, reporting.COMPARISON_FILE))
+        (folder / page.name).write_bytes(page.read_bytes())
+    log.info("The runs are compared in %s.", folder / page.name)

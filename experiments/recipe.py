@@ -1,0 +1,45 @@
+"""Which of the ideas that came after the papers earn a place in `finetune_best`?
+
+The first four variants each add to the one before, and the rest each change the fourth. All are
+scored on pictures held out of the training split, and none looks at the test split.
+"""
+
+import optax
+from sizes import SHRUNK
+
+from detect.cli.experiment import main
+from detect.engine import adamw
+from detect.sweeps import Variant
+
+
+def slower_backbone(learning_rate, *, factor=0.3, weight_decay=0.05):
+    def in_backbone(params):
+        return {name: name == "backbone" for name in params}
+
+    plain = adamw(learning_rate, weight_decay=weight_decay)
+    return optax.chain(plain, optax.masked(optax.scale(factor), in_backbone))
+
+
+def variants(args):
+    start = SHRUNK[args.size] | {"data.val_split": "holdout", "data.test_split": "none"}
+    head = {"fn": "detect.nets:pyramid_head", "filters": 256, "depth": 1}
+    fine = start | {"model.head": head, "model.stride": 16, "model.anchors": 3}
+    iou = fine | {"loss": {"fn": "detect.losses:iou_loss"}}
+    several = iou | {"model.centres": "anchor"}
+    changes = {
+        "yolov2_quick": start,
+        "Finer grid": fine,
+        "IoU loss": iou | {"loss.matcher": {"fn": "detect.ops:match_nearest", "count": 1}},
+        "Five slots": several,
+        "Nine slots": several | {"loss.matcher": {"fn": "detect.ops:match_nearest", "count": 9}},
+        "Deeper head": several | {"model.head.depth": 3},
+        "Weight averaging": several | {"train.average_decay": 0.999},
+        "No zoom out": several | {"augment.expand": 1.0},
+        "Slower backbone": several | {"optimizer.fn": slower_backbone},
+        "ResNet-50": several | {"model.backbone.fn": "detect.nets:ResNet50"},
+    }
+    return [Variant(name, "yolov2_quick", own) for name, own in changes.items()]
+
+
+if __name__ == "__main__":
+    main(__doc__, variants)

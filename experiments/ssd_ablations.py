@@ -1,0 +1,31 @@
+"""What do SSD's augmentation and its extra aspect ratios earn?
+
+The published scores are those of Liu et al., 2016.
+"""
+
+from sizes import SHRUNK
+
+from detect.cli.experiment import main
+from detect.sweeps import Variant
+
+PRIOR_SIZES = (30, 60, 111, 162, 213, 264, 315)
+
+
+def variants(args):
+    small = dict(SHRUNK[args.size])
+    if side := small.get("model.image_size"):
+        small["model.priors.sizes"] = [size * side / 300 for size in PRIOR_SIZES]
+        small["optimizer"] = {"fn": "detect.engine:adamw", "learning_rate": 1e-3}
+    paper = small | {"augment.expand": 1.0}
+    changes = {
+        "With zooming out": (small, 0.772),
+        "SSD": (paper, 0.743),
+        "Flips only": (small | {"augment": {"fn": "detect.ops:flip_augment"}}, 0.655),
+        "No ratios 3 and 1/3": (paper | {"model.priors.aspect_ratios": [(2,)] * 6}, 0.737),
+        "Squares only": (paper | {"model.priors.aspect_ratios": [()] * 6}, 0.716),
+    }
+    return [Variant(name, "ssd300_quick", *rest) for name, rest in changes.items()]
+
+
+if __name__ == "__main__":
+    main(__doc__, variants)

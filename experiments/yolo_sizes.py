@@ -1,0 +1,47 @@
+"""How does one multi-scale YOLOv2 trade speed for accuracy? (Redmon and Farhadi, 2017, table 3)
+
+It is the last variant of yolo_path.py, whose runs it takes if WORKDIR is the same. A model that was
+trained smaller than 416 is tested at sizes that are smaller in proportion.
+"""
+
+import time
+
+import numpy as np
+import yolo_path
+
+import detect
+from detect import tabulation
+from detect.cli.experiment import main
+from detect.sweeps import spread
+
+PUBLISHED = {288: 0.690, 352: 0.737, 416: 0.768, 480: 0.778, 544: 0.786}
+PICTURES_TIMED = 64
+
+
+def images_per_second(run, side):
+    detector = detect.load(run.workdir, image_size=side)
+    pictures = [np.zeros((375, 500, 3), np.uint8)] * PICTURES_TIMED
+    detector(pictures)  # This compiles.
+    start = time.perf_counter()
+    detector(pictures)
+    return PICTURES_TIMED / (time.perf_counter() - start)
+
+
+def table(rows):
+    runs, lines = list(rows[0].runs.values()), {}
+    for size, published in PUBLISHED.items() if runs else ():
+        side = 32 * round(size / 416 * runs[0].config["model"]["image_size"] / 32)
+        if side not in lines:
+            scores = [detect.evaluate(run.workdir, image_size=side) for run in runs]
+            lines[side] = {
+                "Size": side,
+                "mAP": spread([one["map"] for one in scores]),
+                "recall": spread([one["recall"] for one in scores]),
+                "Images a second": round(images_per_second(runs[0], side)),
+                "Published": f"{published:.3f} at {size}",
+            }
+    return tabulation.markdown(list(lines.values())) if lines else "Every run diverged."
+
+
+if __name__ == "__main__":
+    main(__doc__, lambda args: yolo_path.variants(args)[-1:], table=table)
