@@ -1,4 +1,4 @@
-"""Every shipped config, through training, saving, loading and prediction."""
+"""What the shipped configs learn, choose and refuse."""
 
 import json
 
@@ -6,32 +6,11 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-import detect
 from detect import settings
 from detect.assemble.choices import training_sizes
-from detect.catalogue import shipped_configs
 from detect.models import build, store
 from detect.models.spec import output_shapes
 from tests.helpers import TINY, cli_json, flags, read_metrics, refusal, spec_of
-
-
-@pytest.mark.parametrize("name", shipped_configs())
-def test_two_steps(name, photos, class_folders, tmp_path):
-    config = settings.load(name)
-    overrides = {"pretrained": "none", "model.image_size": 64, "train.multi_scale": ()}
-    overrides |= {"train.steps": 2, "train.batch_size": 2, "train.log_every": 1}
-    overrides |= {"data.label_share": 0.5, "data.val_split": "none", "data.test_split": "none"}
-    if config["model"]["fn"].endswith("yolo9000"):
-        overrides |= {"data.tree": "drawn:tree", "data.label_sources": [class_folders]}
-    data = class_folders if config["model"]["fn"].endswith("classifier") else photos
-
-    run = detect.train(name, data=data, workdir=tmp_path, overrides=overrides)
-
-    assert [entry["skipped_steps"] for entry in read_metrics(tmp_path)] == [0, 0]
-    found = run.load()(photos / "JPEGImages/test_0000.jpg", threshold=0.0)
-    # YOLOv1's scores and sizes are linear outputs, which need not be positive yet.
-    assert (len(found) or "yolov1" in name) and np.isfinite(found.boxes).all()
-    assert set(found.labels) <= set(run.config["model"]["classes"])
 
 
 @pytest.mark.parametrize("family", ["yolov1", "yolov2"])

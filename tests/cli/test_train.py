@@ -7,6 +7,8 @@ from detect.models import store
 from detect.runs import RunDirectory
 from tests.helpers import TINY, cli_json, flags, read_metrics, refusal, run_cli, write_voc
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 OWN_CODE = """
 import flax.linen as nn
 import optax

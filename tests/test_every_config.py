@@ -1,0 +1,30 @@
+"""Every shipped config, through training, saving, loading and prediction."""
+
+import numpy as np
+import pytest
+
+import detect
+from detect import settings
+from detect.catalogue import shipped_configs
+from tests.helpers import read_metrics
+
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_two_steps(name, photos, class_folders, tmp_path):
+    config = settings.load(name)
+    overrides = {"pretrained": "none", "model.image_size": 64, "train.multi_scale": ()}
+    overrides |= {"train.steps": 2, "train.batch_size": 2, "train.log_every": 1}
+    overrides |= {"data.label_share": 0.5, "data.val_split": "none", "data.test_split": "none"}
+    if config["model"]["fn"].endswith("yolo9000"):
+        overrides |= {"data.tree": "drawn:tree", "data.label_sources": [class_folders]}
+    data = class_folders if config["model"]["fn"].endswith("classifier") else photos
+
+    run = detect.train(name, data=data, workdir=tmp_path, overrides=overrides)
+
+    assert [entry["skipped_steps"] for entry in read_metrics(tmp_path)] == [0, 0]
+    found = run.load()(photos / "JPEGImages/test_0000.jpg", threshold=0.0)
+    # YOLOv1's scores and sizes are linear outputs, which need not be positive yet.
+    assert (len(found) or "yolov1" in name) and np.isfinite(found.boxes).all()
+    assert set(found.labels) <= set(run.config["model"]["classes"])
