@@ -13,9 +13,9 @@ def get_config() -> ConfigDict:
     config.follow_init = True
     config.augment = component("detect.ops:darknet_augment", hue=0.03, saturation=1.3, exposure=1.3)
     config.model.head = component("detect.nets:pyramid_head", filters=128, finest=None)
-    config.model.anchors = 3
+    config.model.anchors, config.model.centres = 3, "anchor"
     config.model.nms.max_detections = 300
-    config.loss.coord_weight = 2.5
+    config.loss = component("detect.losses:iou_loss")
     config.optimizer.learning_rate = 2e-3
     config.train.average_decay = 0.99
     config.model.image_size = config.model.stride = None

@@ -57,7 +57,8 @@ def suited_to_start(config: Config) -> Config:
         log.info("The backbone is that of %s.", config["init"])
         return config | {"model": ours | {"backbone": spec["backbone"]}}
     log.info("The network and its anchors are those of %s.", config["init"])
-    if spec["fn"] != ours["fn"]:
+    # A loss is made for one family, and for one way of placing a box's centre.
+    if (spec["fn"], spec.get("centres")) != (ours["fn"], ours.get("centres")):
         config["loss"] = components.complete({"fn": USUAL_LOSSES[spec["fn"]]})
     return config | {"model": spec | {"image_size": ours["image_size"] or spec["image_size"]}}
 

@@ -14,6 +14,7 @@ from detect.interop.darknet.cfg import read_cfg
 from detect.interop.darknet.importing import cfg_spec
 from detect.models import build, store
 from detect.models.spec import variable_shapes
+from detect.runs import RunDirectory
 from tests.helpers import cli_json, count_variables, refusal, spec_of
 
 # cfg: parameters, batch statistics, and the shipped config with the same network.
@@ -229,6 +230,8 @@ def test_a_backbone_can_start_a_training_but_not_predict(lite, photos, tmp_path)
         f"--workdir={tmp_path / 'r'}",
         *still,
     )
+    # Its centres cannot leave their cells, which finetune's own loss would ask of them.
+    assert RunDirectory(tmp_path / "r").config()["loss"]["fn"] == "detect.losses:yolov2_loss"
     trained, original = store.load(tmp_path / "r"), import_darknet(lite)
     assert_array_equal(
         trained.params["backbone"]["conv2"]["kernel"],
