@@ -1,23 +1,19 @@
-"""Time and peak memory of every reader, and the time of the metrics, on generated data.
-
-    python benchmarks/readers.py [coco] [formats] [metrics]
+"""Every reader and every metric, on generated data.
 
 Each figure comes from a fresh process, with the files in the system's cache. The memory includes
 the interpreter and its imports, and the time does not.
 """
 
 import contextlib
+import functools
 import io
 import json
-import multiprocessing
 import sys
-import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from memory import peak_bytes
+from harness import Row, attempt, part, peak_bytes
 from PIL import Image
 
 from detect import data, metrics
@@ -182,12 +178,7 @@ if sys.platform == "linux":  # Elsewhere TFDS does not bring ArrayRecord.
 def measured(function, *args, **options):
     start = time.perf_counter()
     function(*args, **options)
-    return f"{time.perf_counter() - start:6.2f} s {peak_bytes() / 1e9:5.2f} GB"
-
-
-def in_fresh_process(function, *args, **options):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args, **options).result()
+    return {"s": time.perf_counter() - start, "GB": peak_bytes() / 1e9}
 
 
 def read_all(source, count, **options):
@@ -203,49 +194,42 @@ def load_with_pycocotools(path):
         COCO(str(path))
 
 
-def large_coco(root, count=120_000):
-    path, pictures = root / "coco/set/instances.json", root / "pictures"
-    in_fresh_process(write_coco, path.parent, count, MASK_POINTS)
+def large_coco(bench, count=120_000):
+    path, pictures = bench.scratch / "coco/set/instances.json", bench.scratch / "pictures"
+    attempt(bench.fresh, write_coco, path.parent, count, MASK_POINTS)
     write_pictures(pictures, count)
-    boxes, size = int(count * BOXES_PER_PICTURE), path.stat().st_size
-    print(f"COCO JSON with masks: {count:,} pictures, {boxes:,} boxes, {size / 1e6:.0f} MB")
-    for name, function, args, options in [
-        ("detect, annotations", read_all, (path, count), {"pixels": False}),
-        ("detect, checking pictures", read_all, (path, count), {"images": pictures}),
-        ("pycocotools, loading", load_with_pycocotools, (path,), {}),
-    ]:
-        print(f"  {name:<26}{in_fresh_process(measured, function, *args, **options)}", flush=True)
+    measure = functools.partial(attempt, bench.fresh, measured)
+    ours, theirs = (
+        measure(read_all, path, count, pixels=False),
+        measure(load_with_pycocotools, path),
+    )
+    work = f"A COCO file of {count:,} pictures and {count * BOXES_PER_PICTURE:,.0f} masks"
+    for unit in ("s", "GB"):
+        yield Row(work, unit, part(ours, unit), "pycocotools", part(theirs, unit))
+    checking = measure(read_all, path, count, images=pictures)
+    yield Row("The same, checking every picture", "s", part(checking, "s"))
 
 
-def every_format(root, counts=(5_000, 50_000)):
-    print(f"{'With pictures':<16}" + "".join(f"{count:>20,}" for count in counts))
+def every_format(bench, counts=(5_000, 50_000)):
     for count in counts:
-        write_pictures(root / f"pictures{count}", count)
-    for name, write in WRITERS.items():
-        cells = []
-        for count in counts:
-            folder = root / f"{name}{count}"
-            images = None if write is write_class_folders else root / f"pictures{count}"
-            in_fresh_process(write, folder, count)
-            cells.append(in_fresh_process(measured, read_all, folder, count, images=images))
-        print(f"  {name:<14}" + "".join(f"{cell:>20}" for cell in cells), flush=True)
+        write_pictures(pictures := bench.scratch / f"pictures{count}", count)
+        for name, write in WRITERS.items():
+            folder = bench.scratch / f"{name}{count}"
+            images = None if write is write_class_folders else pictures
+            attempt(bench.fresh, write, folder, count)
+            result = attempt(bench.fresh, measured, read_all, folder, count, images=images)
+            yield Row(f"Reading and checking {name}, {count:,} pictures", "s", part(result, "s"))
 
 
-def every_metric(_, count=5_000, detections=100_000):
+def every_metric(bench, count=5_000, detections=100_000):
     stems, objects = zip(*scene(count), strict=True)
-    boxes, labels = ([[item[part] for item in own] for own in objects] for part in (slice(1, 5), 0))
+    boxes, labels = ([[item[key] for item in own] for own in objects] for key in (slice(1, 5), 0))
     truth = data.Samples.from_lists(NAMES, stems, None, [(SIDE, SIDE)] * count, boxes, labels)
     rng = np.random.default_rng(0)
     near = rng.integers(len(truth.boxes), size=detections)
     found = truth.boxes[near] + rng.normal(0, 5, (detections, 4))
     results = metrics.Results(truth.rows[near], found, rng.random(detections), truth.labels[near])
-    print(f"Scoring {detections:,} detections on {count:,} pictures")
     for metric in ("voc07", "voc", "coco"):
-        print(f"  {metric:<26}{in_fresh_process(measured, metrics.score, metric, truth, results)}")
-
-
-if __name__ == "__main__":
-    parts = {"coco": large_coco, "formats": every_format, "metrics": every_metric}
-    for part in sys.argv[1:] or parts:
-        with tempfile.TemporaryDirectory() as scratch:
-            parts[part](Path(scratch))
+        result = attempt(bench.fresh, measured, metrics.score, metric, truth, results)
+        work = f"`{metric}` of {detections:,} detections on {count:,} pictures"
+        yield Row(work, "s", part(result, "s"))

@@ -1,0 +1,38 @@
+"""The other commands from start to exit, on small and large data, with a warm cache."""
+
+import photos
+from harness import Row, attempt, part
+from training import train
+
+
+def timed(bench, work, *words, repeats=2):
+    return Row(work, "s", attempt(lambda: min(bench.detect(*words)[0] for _ in range(repeats))))
+
+
+def start_up(bench):
+    yield timed(bench, "`detect --help`", "--help", repeats=5)
+
+
+def on_data(bench):
+    for count in (100, 20_000):
+        data, of = photos.with_boxes(bench.scratch, count, 80, 7), f"{count:,} pictures"
+        yield timed(bench, f"`detect check`, {of}", "check", data)
+        yield timed(bench, f"`detect anchors -k 9`, {of}", "anchors", f"--data={data}", "-k", 9)
+
+
+def on_a_model(bench):
+    changes = {"model.image_size": 224, "model.stride": 16, "data.holdout": 0.5}
+    data = photos.with_boxes(bench.scratch, 100)
+    run = attempt(train, bench, "finetune", 8, changes, data=data, steps=2)
+    if isinstance(run, str):
+        yield Row("The commands on a model", "s", run)
+        return
+    model = part(run, "workdir")
+    for count in bench.pick((100, 20_000), (10, 500)):
+        data = photos.with_boxes(bench.scratch, count)
+        work = f"`detect eval` of `finetune` at 224, {count:,} pictures"
+        yield timed(bench, work, "eval", model, f"--data={data}")
+    yield timed(bench, "`detect report`", "report", model)
+    for kind in ("onnx", "stablehlo"):
+        words = "export", model, f"--format={kind}", f"--out={bench.scratch / f'model.{kind}'}"
+        yield timed(bench, f"`detect export --format={kind}`, with its check", *words, repeats=1)

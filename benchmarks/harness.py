@@ -1,0 +1,121 @@
+"""What every benchmark needs: fresh processes, a deadline, a stopwatch and a row for its result.
+
+The first process touches no device, so that each measurement has all of one to itself.
+"""
+
+import contextlib
+import dataclasses
+import multiprocessing
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+RATE = "images/s"
+"""The one unit in which more is better."""
+
+
+class Row(NamedTuple):
+    """One kind of work. A figure is a number, or else the reason why there is none."""
+
+    work: str
+    unit: str
+    ours: float | str
+    peer: str = ""
+    theirs: float | str = ""
+    share: float | None = None  # Of the hardware's limit.
+
+
+class Unmeasured(Exception):
+    """A measurement failed or ran out of time. The others go on."""
+
+
+@dataclasses.dataclass
+class Bench:
+    """One run of the benchmarks."""
+
+    scratch: Path
+    deadline: float  # On the clock of `time.monotonic`.
+    tree: Path | None = None
+    fast: bool = False  # Whether there is an accelerator.
+    limit: float = 1.0  # Floating-point operations a second in a large matrix product.
+
+    def pick(self, on_accelerator, on_cpu):
+        return on_accelerator if self.fast else on_cpu
+
+    def seconds_left(self):
+        if (left := self.deadline - time.monotonic()) <= 0:
+            raise Unmeasured("out of time")
+        return min(left, 1e5)
+
+    def fresh(self, function, *arguments, **options):
+        """The function's result, from a new process."""
+        left = self.seconds_left()
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            try:
+                return pool.apply_async(function, arguments, options).get(left)
+            except multiprocessing.TimeoutError:
+                raise Unmeasured("out of time") from None
+            except Exception as error:
+                raise Unmeasured(f"{type(error).__name__}: {error!s:.80}") from error
+
+    def detect(self, *words):
+        """Runs a command. Returns its seconds, and its messages with the second of each."""
+        command, start = [sys.executable, "-m", "detect", *map(str, words)], time.perf_counter()
+        watchdog = threading.Timer(self.seconds_left(), lambda: process.kill())
+        with subprocess.Popen(
+            command,
+            cwd=Path(__file__).parent,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+        ) as process:
+            watchdog.start()
+            said = [(time.perf_counter() - start, line.strip()) for line in process.stderr]
+        watchdog.cancel()
+        if process.returncode:
+            self.seconds_left()
+            raise Unmeasured(f"status {process.returncode}: {said[-1][1] if said else '':.80}")
+        return time.perf_counter() - start, said
+
+
+def attempt(function, *arguments, **options):
+    """The function's result, or why there is none."""
+    try:
+        return function(*arguments, **options)
+    except Unmeasured as reason:
+        return " ".join(str(reason).split())
+
+
+def part(result, name):
+    """One figure of a dictionary that `attempt` gave."""
+    return result if isinstance(result, str) else result[name]
+
+
+def seconds_for(call, at_least=1.0, repeats=3):
+    """The median time of a call that waits for its work, after two that warm it up."""
+    call(), call()
+    times = []
+    while len(times) < repeats or sum(times) < at_least:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+        if len(times) == 2000:
+            break
+    return statistics.median(times)
+
+
+def peak_bytes():
+    """The most memory that this process has held."""
+    with contextlib.suppress(ImportError):  # Windows has no such module.
+        import resource
+
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    import psutil
+
+    return psutil.Process().memory_info().peak_wset

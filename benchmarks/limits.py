@@ -1,0 +1,46 @@
+"""What the hardware can do at best, and how much of that a network asks for."""
+
+import os
+
+from harness import seconds_for
+
+
+def hardware():
+    """Its description, whether it is an accelerator, and its operations a second."""
+    import jax
+    import jax.numpy as jnp
+
+    from detect.engine import devices
+
+    fast, dtype = devices.is_accelerator(), devices.compute_dtype()
+    side = 16384 if fast else 3072
+    matrix, product = jax.random.normal(jax.random.key(0), (side, side), dtype), jax.jit(jnp.dot)
+    limit = 2 * side**3 / seconds_for(lambda: product(matrix, matrix).block_until_ready())
+    name = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, jax {jax.__version__}"
+    return f"{name}: {limit / 1e12:.3g} TFLOP/s in a large {dtype} matrix product", fast, limit
+
+
+def operations(config, training):
+    """Those of one picture in plain convolutions, for a run's resolved config."""
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
+
+    from detect import variables
+    from detect.models import build
+    from detect.models.spec import variable_shapes
+    from detect.structures import as_size
+
+    model = build(**config["model"])
+    shapes = variable_shapes(model)
+    frozen = variables.mask(shapes["params"], config["train"]["freeze"])
+
+    def forward(params, stats, images):
+        params = jax.tree.map(lambda x, no: jax.lax.stop_gradient(x) if no else x, params, frozen)
+        outputs, _ = model.apply(params, stats, images)
+        return sum(leaf.sum(dtype="float32") for leaf in jax.tree.leaves(outputs))
+
+    # In bfloat16, every layer is XLA's own convolution.
+    images = jax.ShapeDtypeStruct((1, *as_size(config["model"]["image_size"]), 3), "bfloat16")
+    program = jax.jit(jax.value_and_grad(forward) if training else forward)
+    return program.lower(shapes["params"], shapes["stats"], images).cost_analysis()["flops"]

@@ -1,0 +1,90 @@
+"""Times detect beside its peers, on the accelerator if there is one, and prints a table.
+
+    python benchmarks/run.py [GROUP ...] [--minutes M]
+
+It needs no data or network. The peers need torch and torchvision, and pycocotools.
+"""
+
+import argparse
+import math
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import commands
+import functions
+import headline
+import limits
+import readers
+import training
+from harness import RATE, Bench
+
+from detect import tabulation
+
+HEADLINE_MINUTES_ON_ACCELERATOR = 8.75
+
+
+GROUPS = {
+    "headline": [commands.start_up, headline.measure],
+    "finetune": [training.finetune],
+    "models": [training.other_models, training.yolo9000, training.multi_scale],
+    "commands": [commands.on_data, commands.on_a_model],
+    "functions": [functions.pure, functions.layers],
+    "readers": [readers.large_coco, readers.every_format],
+    "metrics": [readers.every_metric],
+}
+
+
+def cells(row):
+    def shown(figure):
+        if isinstance(figure, str):
+            return figure
+        return f"{figure:,.0f} {row.unit}" if figure >= 100 else f"{figure:.3g} {row.unit}"
+
+    line = {"Work": row.work, "detect": shown(row.ours)}
+    if row.peer:
+        line |= {"Peer": row.peer, "Its figure": shown(row.theirs)}
+    if not isinstance(row.ours, str) and not isinstance(row.theirs, str):
+        lead = row.ours / row.theirs if row.unit == RATE else row.theirs / row.ours
+        line["Lead"] = f"{lead:.2f}"
+    return line | ({"Of the limit": f"{row.share:.0%}"} if row.share else {})
+
+
+def main():
+    began = time.monotonic()
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)} or all; default: headline")
+    add("--minutes", type=float, help="stop by then; for headline on an accelerator, under 9")
+    add("--tree", type=Path, help="darknet's 9k.tree, in place of a regular one of its size")
+    args = parser.parse_args()
+    names = list(GROUPS) if args.groups == ["all"] else args.groups or ["headline"]
+    if unknown := [name for name in names if name not in GROUPS]:
+        parser.error(f"there is no group {unknown[0]}")
+
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")  # The peers use one GPU.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        # The user's own compiled programs would hide a cold start.
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(scratch, "compiled"))
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+        bench = Bench(Path(scratch), math.inf, args.tree and args.tree.resolve())
+        description, bench.fast, bench.limit = bench.fresh(limits.hardware)
+        usual = (
+            HEADLINE_MINUTES_ON_ACCELERATOR if bench.fast and names == ["headline"] else math.inf
+        )
+        bench.deadline = began + 60 * (args.minutes or usual)
+        print(description, flush=True)
+        for name in names:
+            lines = []
+            for row in (row for measure in GROUPS[name] for row in measure(bench)):
+                lines.append(cells(row))
+                print(f"{time.monotonic() - began:4.0f} s ", *lines[-1].values(), file=sys.stderr)
+            print(f"\n{name}\n\n{tabulation.markdown(lines)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
