@@ -127,13 +127,14 @@ def evaluate(
     if stored.spec["fn"] == "detect.models:classifier":
         metric = "top1"
 
-    dtype = devices.compute_dtype(config["train"]["precision"] if config else "auto")
-    devices.announce(dtype)
-    log.info("Scoring %s (%d pictures).", name, len(samples))
-    evaluator = Evaluator(
-        Pipeline.of(stored.spec, dtype, image_size), metric or dataset.default_metric
-    )
-    scores, results = evaluator.score(samples, stored.params, stored.stats)
+    with allocator.keeping_freed_memory():
+        dtype = devices.compute_dtype(config["train"]["precision"] if config else "auto")
+        devices.announce(dtype)
+        log.info("Scoring %s (%d pictures).", name, len(samples))
+        evaluator = Evaluator(
+            Pipeline.of(stored.spec, dtype, image_size), metric or dataset.default_metric
+        )
+        scores, results = evaluator.score(samples, stored.params, stored.stats)
     if save_detections is not None and hosts.is_leader():
         path = Path(save_detections)
         datasets.write_detections(

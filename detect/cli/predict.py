@@ -11,11 +11,13 @@ from detect.data.files import walk
 from detect.data.names import is_picture
 from detect.data.videos import Video, is_video
 from detect.detector import DEFAULT_THRESHOLD, Detector, Found, load
+from detect.engine import allocator
 from detect.errors import UserError
 from detect.outputs import Outputs
 from detect.progress import log, track
 
 
+@allocator.keeping_freed_memory()
 def run(args: Namespace) -> Outcome:
     paths = _files(args.inputs, args.out)
     detector = load(

@@ -1,7 +1,8 @@
 """Spares a CPU the cost of mapping a step's working memory afresh at every step.
 
 XLA allocates that memory at each call, and glibc returns any large block to the system when it is
-freed. The page faults that follow take an eighth of the `finetune` step.
+freed. The page faults that follow take an eighth of a training step, and up to a third of a
+prediction.
 """
 
 import contextlib
