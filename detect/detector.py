@@ -165,7 +165,9 @@ class Detector:
         def launch(batch: list[tuple[_Job, np.ndarray, Placement]]) -> Detections:
             images = [image for _, image, _ in batch]
             images += images[-1:] * (size - len(batch))
-            return self._forward(np.stack(images), _on_device(float(threshold)))
+            # An accelerator takes a host array faster as an argument than by a call of its own.
+            inputs = np.stack(images) if devices.is_accelerator() else devices.put(np.stack(images))
+            return self._forward(inputs, _on_device(float(threshold)))
 
         for batch, detections in one_behind(launch, chunks(itertools.chain(first, inputs), size)):
             each = unstack(jax.device_get(detections))

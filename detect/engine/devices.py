@@ -161,9 +161,18 @@ def _sharding(*axes: str) -> NamedSharding:
     return NamedSharding(Mesh(np.array(jax.local_devices()), (DEVICE_AXIS,)), PartitionSpec(*axes))
 
 
+def put(tree: Tree, sharding: Any = None) -> Tree:
+    """`jax.device_put`, which on a CPU is waited for.
+
+    A call that had to wait for its input would move to another thread: see `allocator`.
+    """
+    placed = jax.device_put(tree, sharding)
+    return placed if is_accelerator() else jax.block_until_ready(placed)
+
+
 def shard(tree: Tree) -> Tree:
     """Sends each slice along the leading axis to its device."""
-    return jax.device_put(tree, _sharding(DEVICE_AXIS))
+    return put(tree, _sharding(DEVICE_AXIS))
 
 
 def replicate(tree: Tree) -> Tree:
