@@ -173,8 +173,15 @@ def pure(bench):
         yield Row(name, "ms", 1000 * seconds, *beside)
 
 
+def as_in_training(fast):
+    from detect.engine import allocator
+
+    with allocator.keeping_freed_memory():
+        return convolutions(fast)
+
+
 def layers(bench):
-    times = attempt(bench.fresh, convolutions, bench.fast)
+    times = attempt(bench.fresh, as_in_training, bench.fast)
     if isinstance(times, str):
         yield Row("Convolutions", "ms", times)
         return
