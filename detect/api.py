@@ -81,8 +81,11 @@ def train(
     hosts.join(distributed)
     devices.cache_compilations()
     run = RunDirectory(workdir)
-    with allocator.keeping_freed_memory():
-        return Run(run.location, *training.train(requested, run))
+    try:
+        with allocator.keeping_freed_memory():
+            return Run(run.location, *training.train(requested, run))
+    finally:
+        devices.forget_programs()
 
 
 def evaluate(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from detect import api, buckets, reporting, settings, tabulation
 from detect.buckets import Location
-from detect.engine import allocator, hosts
+from detect.engine import allocator, devices, hosts
 from detect.errors import Diverged, UserError
 from detect.metrics.scores import HEADLINES
 from detect.progress import log
@@ -70,6 +70,8 @@ def sweep(
     _check(variants)
     changes = {one.name: {**one.changes, **(overrides or {})} for one in variants}
     configs = {one.name: settings.load(one.config, changes[one.name]) for one in variants}
+    if any(config["train"]["deterministic"] for config in configs.values()):
+        devices.ask_for_determinism()  # The first run would ask too late.
     hosts.join(options.get("distributed", False))
     rows = {variant.name: Row(variant, {}, {}) for variant in variants}
     with allocator.keeping_freed_memory():

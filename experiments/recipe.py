@@ -5,7 +5,7 @@ scored on pictures held out of the training split, and none looks at the test sp
 """
 
 import optax
-from sizes import SHRUNK
+from sizes import NO_ZOOM_OUT, SHRUNK
 
 from detect.cli.experiment import main
 from detect.engine import adamw
@@ -34,7 +34,7 @@ def variants(args):
         "Nine slots": several | {"loss.matcher": {"fn": "detect.ops:match_nearest", "count": 9}},
         "Deeper head": several | {"model.head.depth": 3},
         "Weight averaging": several | {"train.average_decay": 0.999},
-        "No zoom out": several | {"augment.expand": 1.0},
+        "No zoom out": several | NO_ZOOM_OUT,
         "Slower backbone": several | {"optimizer.fn": slower_backbone},
         "ResNet-50": several | {"model.backbone.fn": "detect.nets:ResNet50"},
     }

@@ -4,6 +4,8 @@ from detect.sweeps import Variant
 
 ONE_EVALUATION = {"train.eval_every": 10**6, "train.checkpoint_every": 1000}
 
+NO_ZOOM_OUT = {"augment": {"fn": "detect.ops:ssd_augment", "expand": 1.0, "filters": ("smooth",)}}
+
 SHRUNK = {
     "full": ONE_EVALUATION,
     # Two minutes of two cores for each run, which sees each of 4,000 pictures less than twice.
@@ -22,6 +24,7 @@ SHRUNK = {
         "pretrained": "none",
         "model.backbone": {"fn": "detect.nets:small_darknet", "filters": (4,) * 5, "repeats": 0},
         "model.image_size": 64,
+        "augment": {"fn": "detect.ops:flip_augment"},  # The quickest to compile.
         "train.steps": 2,
         "train.batch_size": 4,
     },

@@ -3,7 +3,7 @@
 The published scores are those of Liu et al., 2016.
 """
 
-from sizes import SHRUNK
+from sizes import NO_ZOOM_OUT, SHRUNK
 
 from detect.cli.experiment import main
 from detect.sweeps import Variant
@@ -16,7 +16,7 @@ def variants(args):
     if side := small.get("model.image_size"):
         small["model.priors.sizes"] = [size * side / 300 for size in PRIOR_SIZES]
         small["optimizer"] = {"fn": "detect.engine:adamw", "learning_rate": 1e-3}
-    paper = small | {"augment.expand": 1.0}
+    paper = small | NO_ZOOM_OUT
     changes = {
         "With zooming out": (small, 0.772),
         "SSD": (paper, 0.743),

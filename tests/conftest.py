@@ -39,10 +39,10 @@ def optimising(wanted):
     jax.config.update("jax_disable_most_optimizations", before)
 
 
-@pytest.fixture(scope="module")
-def quick_compiling():
-    """For modules whose runs take a few tiny steps, and so spend their time compiling."""
-    with optimising(False):
+@pytest.fixture(scope="module", autouse=True)
+def compiling(request):
+    """Most tests spend their time compiling. Modules that train in earnest are marked optimised."""
+    with optimising(request.node.get_closest_marker("optimised") is not None):
         yield
 
 

@@ -8,8 +8,6 @@ import pytest
 
 from tests.helpers import ROOT, TINY
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 
 @pytest.fixture
 def module(monkeypatch):

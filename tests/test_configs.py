@@ -12,6 +12,8 @@ from detect.models import build, store
 from detect.models.spec import output_shapes
 from tests.helpers import TINY, cli_json, flags, read_metrics, refusal, spec_of
 
+pytestmark = pytest.mark.optimised
+
 
 @pytest.mark.parametrize("family", ["yolov1", "yolov2"])
 def test_each_family_learns_the_demo_data(family, tmp_path):

@@ -8,8 +8,6 @@ from detect import settings
 from detect.catalogue import shipped_configs
 from tests.helpers import read_metrics
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_two_steps(name, photos, class_folders, tmp_path):

@@ -1,4 +1,8 @@
+import pytest
+
 from tests.helpers import ROOT, cli_json, read_metrics
+
+pytestmark = pytest.mark.optimised
 
 EXAMPLE = ROOT / "examples/centres.py"
 

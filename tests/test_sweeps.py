@@ -9,8 +9,6 @@ from detect.sweeps import Row, Variant
 from tests.cluster.processes import Host, cluster
 from tests.helpers import TINY, read_metrics
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 EXPLODING = TINY | {"optimizer.learning_rate": 1e30, "train.steps": 12}
 VARIANTS = [
     Variant("Too fast!", "demo", EXPLODING),

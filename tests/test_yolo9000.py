@@ -9,6 +9,8 @@ from detect.data import Samples, drawn
 from detect.results import Results
 from tests.helpers import cli_json, flags, read_metrics, refusal
 
+pytestmark = pytest.mark.optimised
+
 
 @pytest.fixture(scope="module")
 def joint(tmp_path_factory):

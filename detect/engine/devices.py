@@ -71,6 +71,14 @@ def cache_compilations() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+def forget_programs() -> None:
+    """Frees the compiled programs in memory, which JAX would keep after their run has ended.
+
+    On a CPU each holds thousands of memory mappings, and Linux allows a process only 65,530.
+    """
+    jax.clear_caches()
+
+
 def local_positions(
     batch_size: int, micro_batches: int = 1
 ) -> Int[np.ndarray, "devices micro_batches examples"]:

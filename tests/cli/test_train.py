@@ -1,13 +1,15 @@
+import gc
 import json
 import shutil
+import sys
+from pathlib import Path
 
+import jax
 import pytest
 
 from detect.models import store
 from detect.runs import RunDirectory
 from tests.helpers import TINY, cli_json, flags, read_metrics, refusal, run_cli, write_voc
-
-pytestmark = pytest.mark.usefixtures("quick_compiling")
 
 OWN_CODE = """
 import flax.linen as nn
@@ -139,3 +141,15 @@ def test_other_work_is_never_overwritten(photos, tmp_path):
         assert "Another run" in refusal(*command(photos, tmp_path))
     (tmp_path / "model").mkdir()
     assert "would overwrite its model" in refusal(*command(photos, tmp_path))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It counts Linux's memory mappings.")
+def test_a_run_leaves_no_compiled_programs_mapped(finished, photos, tmp_path):
+    def mappings():
+        gc.collect()
+        return Path("/proc/self/maps").read_bytes().count(b"\n")
+
+    jax.clear_caches()
+    before = mappings()
+    cli_json(*command(photos, tmp_path))
+    assert mappings() - before < 500  # Its programs hold several times as many.

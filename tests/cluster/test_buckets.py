@@ -16,8 +16,6 @@ from tests.cluster.processes import train_words
 from tests.helpers import cli_json
 from tests.test_sweeps import VARIANTS
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 PAUSE = 0.02
 
 

@@ -11,10 +11,7 @@ from tests.cluster import kills
 from tests.cluster.processes import MODELS, Host, cluster, logged_steps, train_words
 from tests.helpers import cli_json, read_metrics
 
-pytestmark = [
-    pytest.mark.skipif(sys.platform == "win32", reason="JAX has no CPU collectives there."),
-    pytest.mark.usefixtures("quick_compiling"),
-]
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="JAX has no CPU collectives there.")
 
 LONG = {"train.steps": 100_000, "train.eval_every": 100_000, "train.checkpoint_every": 100_000}
 TWO_SIZES = {"train.steps": 20}

@@ -6,8 +6,6 @@ from numpy.testing import assert_allclose
 
 from tests.helpers import python
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 
 @pytest.fixture(scope="module")
 def on_devices(photos, demo_run, tmp_path_factory):

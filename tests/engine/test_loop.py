@@ -18,8 +18,6 @@ from detect.structures import Loss, Task
 from tests.engine import toy
 from tests.helpers import read_metrics
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 UNSCORED = toy.TASK._replace(evaluate=None)
 
 

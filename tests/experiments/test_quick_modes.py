@@ -8,8 +8,6 @@ import pytest
 from detect.data import drawn
 from tests.helpers import ROOT, write_voc
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 AS_VOC = dict(zip(drawn.CLASSES, ("bird", "bus", "car", "cat", "dog", "person"), strict=True))
 
 

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from detect.nets import convolution
 from tests.nets.test_layers import value_and_pullback
 
+pytestmark = pytest.mark.optimised
+
 LAYOUT = "NHWC", "HWIO", "NHWC"
 
 

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 
 from detect import ops
 
+pytestmark = pytest.mark.optimised
+
 
 @pytest.fixture(scope="module")
 def voc2007(reference_data):
