@@ -10,7 +10,7 @@ from detect import assemble, buckets, components, hierarchy, settings, training
 from detect import data as datasets
 from detect.buckets import Location
 from detect.detector import Detector, load
-from detect.engine import allocator, devices, hosts
+from detect.engine import allocator, devices, hosts, startup
 from detect.errors import UserError
 from detect.evaluation import Evaluator
 from detect.inference import Pipeline
@@ -76,10 +76,7 @@ def train(
     }
     given = {key: value for key, value in given.items() if value}
     requested = _with_absolute_paths(settings.load(config, given | dict(overrides or {})))
-    if requested["train"]["deterministic"]:
-        devices.ask_for_determinism()
-    hosts.join(distributed)
-    devices.cache_compilations()
+    startup.start(distributed=distributed, deterministic=requested["train"]["deterministic"])
     run = RunDirectory(workdir)
     try:
         with allocator.keeping_freed_memory():
@@ -106,8 +103,7 @@ def evaluate(
     For a model with a tree, `node_map` is darknet's .map file for the data's classes.
     `save_detections` names a .json file for COCO's results format, or a folder for VOC's.
     """
-    hosts.join()
-    devices.cache_compilations()
+    startup.start()
     folder = buckets.local(model, without="checkpoints")
     stored, config = store.load_whole(folder, trust), RunDirectory(folder).config()
     if config:

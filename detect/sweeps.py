@@ -7,13 +7,13 @@ import re
 import statistics
 import tempfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from detect import api, buckets, reporting, settings, tabulation
 from detect.buckets import Location
-from detect.engine import allocator, devices, hosts
+from detect.engine import hosts, startup
 from detect.errors import Diverged, UserError
 from detect.metrics.scores import HEADLINES
 from detect.progress import log
@@ -53,6 +53,7 @@ def sweep(
     workdir: Location,
     seeds: Sequence[int] = (0,),
     overrides: Mapping[str, Any] | None = None,
+    prepare: Callable[[], None] = lambda: None,
     **options: Any,
 ) -> list[Row]:
     """Trains every variant with every seed in `workdir`, and writes a page that compares them.
@@ -65,27 +66,29 @@ def sweep(
         workdir: Holds `NAME-seedN/` for each run, and `comparison.html`.
         seeds: Each is tried on every variant before the next one is.
         overrides: Config values for all variants, which outrank their own.
+        prepare: One host calls it before the first run, for example to write data.
         options: Further arguments of `detect.train`, such as `data`.
     """
     _check(variants)
     changes = {one.name: {**one.changes, **(overrides or {})} for one in variants}
     configs = {one.name: settings.load(one.config, changes[one.name]) for one in variants}
-    if any(config["train"]["deterministic"] for config in configs.values()):
-        devices.ask_for_determinism()  # The first run would ask too late.
-    hosts.join(options.get("distributed", False))
+    startup.start(
+        distributed=options.get("distributed", False),
+        deterministic=any(config["train"]["deterministic"] for config in configs.values()),
+    )
+    hosts.from_leader(prepare)
     rows = {variant.name: Row(variant, {}, {}) for variant in variants}
-    with allocator.keeping_freed_memory():
-        for seed, (name, row) in itertools.product(dict.fromkeys(seeds), rows.items()):
-            log.info("\n%s, seed %d", name, seed)
-            own = {"overrides": changes[name] | {"seed": seed}, **options}
-            place = buckets.path(workdir) / f"{_slug(name)}-seed{seed}"
-            try:
-                if after := row.variant.after:
-                    own["init"] = _start(rows[after], seed)
-                row.runs[seed] = _train(row.variant.config, configs[name], place, own)
-            except Diverged as error:
-                log.warning("%s", error)
-                row.diverged[seed] = str(error)
+    for seed, (name, row) in itertools.product(dict.fromkeys(seeds), rows.items()):
+        log.info("\n%s, seed %d", name, seed)
+        own = {"overrides": changes[name] | {"seed": seed}, **options}
+        place = buckets.path(workdir) / f"{_slug(name)}-seed{seed}"
+        try:
+            if after := row.variant.after:
+                own["init"] = _start(rows[after], seed)
+            row.runs[seed] = _train(row.variant.config, configs[name], place, own)
+        except Diverged as error:
+            log.warning("%s", error)
+            row.diverged[seed] = str(error)
     if finished := [run.workdir for row in rows.values() for run in row.runs.values()]:
         hosts.from_leader(lambda: _compare(finished, buckets.path(workdir)))
     return list(rows.values())

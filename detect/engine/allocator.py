@@ -19,17 +19,25 @@ USUAL = {MMAP_MAX: 65536, MMAP_THRESHOLD: 2**25, TRIM_THRESHOLD: 2**26}
 """The values that glibc settles on by itself in a process that frees large blocks."""
 
 
+def _applies() -> bool:
+    return platform.libc_ver()[0] == "glibc" and not jax.distributed.is_initialized()
+
+
+def compute_on_the_calling_thread() -> None:
+    """Only the main thread's heap can keep large blocks. This counts until JAX first computes."""
+    if _applies():
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
 @contextlib.contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """Within this, freed memory stays with the process. Only glibc on one host is affected."""
-    if platform.libc_ver()[0] != "glibc" or jax.distributed.is_initialized():
+    """Within this, freed memory stays with the process. It affects one host's CPU under glibc."""
+    compute_on_the_calling_thread()
+    if not _applies() or jax.default_backend() != "cpu":
         yield
         return
-    # Only the main thread's heap can hold large blocks, so the calls must run there. This counts
-    # if JAX has not yet computed anything.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
     libc = ctypes.CDLL(None)
-    for setting in KEEPING.items() if jax.default_backend() == "cpu" else ():
+    for setting in KEEPING.items():
         libc.mallopt(*setting)
     try:
         yield

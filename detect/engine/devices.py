@@ -124,7 +124,8 @@ def ask_for_determinism() -> None:
 
     Several hosts need this, since pmap takes no compiler options and there it cannot be wrapped.
     """
-    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --{DETERMINISM}=true"
+    flags, wanted = os.environ.get("XLA_FLAGS", ""), f" --{DETERMINISM}=true"
+    os.environ["XLA_FLAGS"] = flags.removesuffix(wanted) + wanted
 
 
 def compile_ahead(function: Any, *arguments: Any) -> None:
