@@ -165,7 +165,7 @@ class Detector:
         def launch(batch: list[tuple[_Job, np.ndarray, Placement]]) -> Detections:
             images = [image for _, image, _ in batch]
             images += images[-1:] * (size - len(batch))
-            # An accelerator takes a host array faster as an argument than by a call of its own.
+            # Only a CPU must have its input in place before the call: see `devices.put`.
             inputs = np.stack(images) if devices.is_accelerator() else devices.put(np.stack(images))
             return self._forward(inputs, _on_device(float(threshold)))
 

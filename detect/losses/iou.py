@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from detect import ops
 from detect.losses.entropy import cross_entropy
 from detect.losses.reduction import weighted_sums
+from detect.losses.yolov2 import covers_an_object
 from detect.ops.matching import Match
 from detect.structures import Loss, Targets
 
@@ -39,7 +40,6 @@ def iou_loss(
         matcher: (anchor boxes, boxes, mask) -> each slot's box, and whether it is positive.
         box_weight: On one minus the `distance_iou` of a positive slot's box.
     """
-
     targets = jax.tree.map(jnp.asarray, targets)
 
     def decoded(raw: Array) -> Float[Array, "slots 4"]:
@@ -50,7 +50,7 @@ def iou_loss(
     index, positive = matcher(decoded(jnp.zeros_like(raw)), targets.boxes, targets.mask)
     predicted, objectness = decoded(raw), jax.nn.sigmoid(slots[:, 4])
     boxes, fixed = targets.boxes[index], lax.stop_gradient(predicted)
-    covers_one = (targets.mask & (ops.iou(fixed, targets.boxes) > ignore_iou)).any(axis=-1)
+    covers_one = covers_an_object(fixed, targets, ignore_iou)
 
     parts = {
         "box_loss": (box_weight, positive, 1 - ops.distance_iou(predicted, boxes)),

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from detect import ops
 from detect.losses.entropy import cross_entropy
@@ -78,7 +78,7 @@ def yolov2_loss(
     wanted = ops.paired_iou(predicted[slot], targets.boxes) if rescore else 1
     # Only the assigned slots' logits are read, which matters when there are 9,000 classes.
     class_error = class_loss(outputs[slot][:, 5:].astype(jnp.float32), targets.labels)
-    covers_one = (targets.mask & (ops.iou(predicted, targets.boxes) > ignore_iou)).any(axis=-1)
+    covers_one = covers_an_object(predicted, targets, ignore_iou)
     prior_error = jnp.square(fields - centre_outputs(jnp.zeros(4), centres)).sum(axis=-1)
 
     parts = {
@@ -93,3 +93,10 @@ def yolov2_loss(
         ),
     }
     return Loss(weighted_sums(parts), jnp.ones(()), {})
+
+
+def covers_an_object(
+    boxes: Float[Array, "*slots 4"], targets: Targets, threshold: float
+) -> Bool[Array, "*slots"]:
+    """Whether a predicted box overlaps some object by more, and so is no sure background."""
+    return (targets.mask & (ops.iou(boxes, targets.boxes) > threshold)).any(axis=-1)

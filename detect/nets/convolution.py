@@ -17,7 +17,7 @@ from jaxtyping import Array, Float
 
 TILE = 4
 POINTS = np.array([0, 1, -1, 0.5, -2])
-"""With infinity, where the polynomials are evaluated. These round less than 0, ±1 and ±2."""
+"""With infinity, where the polynomials are evaluated. The worst error is half that of 0, ±1, ±2."""
 FEWEST_CHANNELS = 32
 FEWEST_TILES = 24
 """Below these, transforming the map or the kernel costs more than it saves."""
@@ -64,10 +64,8 @@ def runs_on(platform: str, batch: Array) -> bool:
 
 def with_zero_channels(x: Array, kernel: Array) -> tuple[Array, Array]:
     """Both with eight input channels: cuDNN's kernels for tensor cores load that many at once."""
-    spare = -x.shape[-1] % 8
-    return jnp.pad(x, [(0, 0)] * 3 + [(0, spare)]), jnp.pad(
-        kernel, [(0, 0)] * 2 + [(0, spare), (0, 0)]
-    )
+    same, spare = (0, 0), (0, -x.shape[-1] % 8)
+    return jnp.pad(x, [same, same, same, spare]), jnp.pad(kernel, [same, same, spare, same])
 
 
 def by_patches(

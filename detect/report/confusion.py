@@ -73,9 +73,8 @@ def commonest(confusions: np.ndarray, classes: Sequence[str]) -> Html | None:
 
 
 def _label(name: str) -> tuple[Html, str]:
-    return tag("title", name), name if len(
-        name
-    ) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 2]}..."
+    shown = name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 2]}..."
+    return tag("title", name), shown
 
 
 def _cell(x: int, y: int, side: int, count: int, share: float, right: bool, about: str) -> Html:
