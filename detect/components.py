@@ -6,6 +6,7 @@ Configs and stored models choose every replaceable part this way, built-in or a 
 import functools
 import importlib
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -99,8 +100,8 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    if isinstance(value, Path):
-        return str(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if callable(value):
         if "<" in getattr(value, "__qualname__", "<"):
             raise UserError(f"A config cannot name {value}. Define it at the top of a module.")

@@ -33,7 +33,7 @@ def run(source, counts):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", metavar="DATA", help="its training split's boxes are used")
+    parser.add_argument("--data", required=True, help="its training split's boxes are used")
     parser.add_argument("-k", type=int, nargs="+", default=[1, 2, 3, 5, 7, 9, 12, 15])
     args = parser.parse_args()
     sys.exit(execute(lambda: run(args.data, args.k), as_json=False))

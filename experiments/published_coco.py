@@ -1,6 +1,6 @@
 """The papers' runs on COCO, with the scores to expect. NOT YET REPRODUCED HERE.
 
-DATA is the COCO 2017 folder. These score val2017, and the published scores are of test-dev2015.
+The data is the COCO 2017 folder. These score val2017, and the published scores are of test-dev2015.
 """
 
 from published_voc import STARTS

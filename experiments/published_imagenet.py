@@ -1,7 +1,7 @@
 """The YOLO papers' classifiers, with the top-1 scores to expect. NOT YET REPRODUCED HERE.
 
-DATA has train/ and val/, each with a folder of pictures for each class. The variant extraction is
-the one without batch norm that YOLOv1 starts from.
+The data has train/ and val/, each with a folder of pictures for each class. The variant extraction
+is the one without batch norm that YOLOv1 starts from.
 """
 
 from sizes import published_run

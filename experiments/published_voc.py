@@ -1,6 +1,6 @@
 """The papers' runs on VOC 2007 and 2012, with the scores to expect. NOT YET REPRODUCED HERE.
 
-DATA is the VOCdevkit folder with both years.
+The data is the VOCdevkit folder with both years.
 """
 
 from sizes import published_run

@@ -5,16 +5,19 @@ The published scores are those of Liu et al., 2016.
 
 from sizes import NO_ZOOM_OUT, SHRUNK
 
+from detect import settings
 from detect.cli.experiment import main
 from detect.sweeps import Variant
 
-PRIOR_SIZES = (30, 60, 111, 162, 213, 264, 315)
+CONFIG = "ssd300_quick"
 
 
 def variants(args):
-    small = dict(SHRUNK[args.size])
+    small = {key: value for key, value in SHRUNK[args.size].items() if key != "augment"}
     if side := small.get("model.image_size"):
-        small["model.priors.sizes"] = [size * side / 300 for size in PRIOR_SIZES]
+        model = settings.load(CONFIG)["model"]
+        shrink = side / model["image_size"]
+        small["model.priors.sizes"] = [size * shrink for size in model["priors"]["sizes"]]
         small["optimizer"] = {"fn": "detect.engine:adamw", "learning_rate": 1e-3}
     paper = small | NO_ZOOM_OUT
     changes = {
@@ -24,7 +27,7 @@ def variants(args):
         "No ratios 3 and 1/3": (paper | {"model.priors.aspect_ratios": [(2,)] * 6}, 0.737),
         "Squares only": (paper | {"model.priors.aspect_ratios": [()] * 6}, 0.716),
     }
-    return [Variant(name, "ssd300_quick", *rest) for name, rest in changes.items()]
+    return [Variant(name, CONFIG, *rest) for name, rest in changes.items()]
 
 
 if __name__ == "__main__":

@@ -1,11 +1,9 @@
 """Can YOLO9000 find five VOC classes of which it is given only picture labels?
 
-DATA has the devkit's layout, with train and test splits. A training picture that shows one of the
-five loses all its boxes and keeps that label.
+The data has the devkit's layout, with train and test splits. A training picture that shows one of
+the five loses all its boxes and keeps that label.
 """
 
-import shutil
-from pathlib import Path
 from statistics import fmean
 
 import jax
@@ -14,12 +12,14 @@ import optax
 import yaml
 from sizes import SHRUNK
 
-from detect import data, tabulation
+from detect import buckets, data, tabulation
 from detect.cli.experiment import main
-from detect.engine import hosts
+from detect.data.files import walk
+from detect.progress import track
 from detect.sweeps import Variant, spread
 
 WITHOUT_BOXES = ("bird", "bus", "cow", "motorbike", "sofa")
+TRAINING_LIST = "boxes/ImageSets/Main/train.txt"
 TREE = {
     "person": [],
     "animal": ["bird", {"pet": ["cat", "dog"]}, {"hoofed": ["cow", "horse", "sheep"]}],
@@ -44,27 +44,32 @@ def sigmoid_log_probability(tree, logits, label):
     return -optax.sigmoid_binary_cross_entropy(logits.astype("float32"), wanted).sum(axis=-1)
 
 
-def prepare(source: Path, folder: Path) -> None:
+def prepare(args):
     """Writes tree.yaml, boxes/ without the five classes in training, and labels/CLASS/."""
+    folder = buckets.path(args.workdir) / "data"
     if (folder / "tree.yaml").exists():
         return
+    source = buckets.local(args.data)
     train = data.read(source).splits["train"]
-    shutil.copytree(source, folder / "boxes", dirs_exist_ok=True, copy_function=shutil.copyfile)
     hidden = np.isin(train.labels, np.flatnonzero(np.isin(train.classes, WITHOUT_BOXES)))
-    kept = np.delete(np.array(train.ids), train.rows[hidden])
-    (folder / "boxes/ImageSets/Main/train.txt").write_text("\n".join(kept), "utf-8")
-    for row, label in zip(
-        *(x[hidden & ~train.difficult] for x in (train.rows, train.labels)), strict=True
-    ):
-        (named := folder / "labels" / train.classes[label]).mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(train.pictures[row], named / train.pictures[row].name)
-    (folder / "tree.yaml").write_text(yaml.safe_dump(TREE), "utf-8")
+    copies = {f"boxes/{file.relative_to(source).as_posix()}": file for file in walk(source)}
+    copies.pop(TRAINING_LIST, None)
+    for box in np.flatnonzero(hidden & ~train.difficult):
+        picture = train.pictures[train.rows[box]]
+        copies[f"labels/{train.classes[train.labels[box]]}/{picture.name}"] = picture
+
+    def write(name, content):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+    for name, file in track(copies.items(), "Copying", len(copies)):
+        write(name, file.read_bytes())
+    write(TRAINING_LIST, "\n".join(np.delete(np.array(train.ids), train.rows[hidden])).encode())
+    write("tree.yaml", yaml.safe_dump(TREE).encode())
 
 
 def variants(args):
-    folder = Path(args.workdir, "data")
-    hosts.join()
-    hosts.from_leader(lambda: prepare(Path(args.data), folder))
+    folder = buckets.path(args.workdir) / "data"
     control = {"train.steps": 4000} | SHRUNK[args.size]
     control |= {"data.sources": [folder / "boxes"], "data.tree": folder / "tree.yaml"}
     joint = control | {"data.label_sources": [folder / "labels"]}
@@ -99,4 +104,4 @@ def table(rows):
 
 
 if __name__ == "__main__":
-    main(__doc__, variants, seeds=[0], table=table)
+    main(__doc__, variants, seeds=[0], prepare=prepare, table=table)

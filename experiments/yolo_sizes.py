@@ -1,7 +1,7 @@
 """How does one multi-scale YOLOv2 trade speed for accuracy? (Redmon and Farhadi, 2017, table 3)
 
-It is the last variant of yolo_path.py, whose runs it takes if WORKDIR is the same. A model that was
-trained smaller than 416 is tested at sizes that are smaller in proportion.
+It is the last variant of yolo_path.py, whose runs it takes if --workdir is the same. A model that
+was trained smaller than 416 is tested at sizes that are smaller in proportion.
 """
 
 import time

@@ -1,12 +1,11 @@
-import json
 import shutil
 import sys
 
 import pytest
 
 from detect import UserError, api, sweeps, tabulation
+from detect.cli import experiment
 from detect.sweeps import Row, Variant
-from tests.cluster.processes import Host, cluster
 from tests.helpers import TINY, read_metrics
 
 EXPLODING = TINY | {"optimizer.learning_rate": 1e30, "train.steps": 12}
@@ -14,12 +13,6 @@ VARIANTS = [
     Variant("Too fast!", "demo", EXPLODING),
     Variant("Plain", "demo", TINY, published=0.5),
 ]
-SCRIPT = """
-from detect.cli.experiment import main
-from detect.sweeps import Variant
-
-main("A question.", lambda args: {variants}, seeds=[0])
-"""
 
 
 @pytest.fixture(scope="module")
@@ -93,24 +86,9 @@ def test_the_table_has_the_mean_and_the_sample_deviation():
     assert tabulation.markdown([{"k": 1}]) == "| k |\n| - |\n| 1 |"
 
 
-@pytest.fixture
-def script(tmp_path):
-    path = tmp_path / "question.py"
-    path.write_text(SCRIPT.format(variants=repr(VARIANTS)), "utf-8")
-    return path
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="JAX has no CPU collectives there.")
-def test_a_script_runs_on_two_hosts_of_two_devices(script, swept, photos, tmp_path):
-    hosts = cluster([[photos, tmp_path / "runs", "--json"]] * 2, devices=2, program=[script])
-    first, second = (json.loads(host.wait()[0].splitlines()[-1]) for host in hosts)
-    assert first["Plain"] == second["Plain"]
-    assert all("diverged" in scores["Too fast!"]["0"] for scores in (first, second))
-    alone = swept[1][1].runs[0].scores["eval_loss"]
-    assert first["Plain"]["0"]["eval_loss"] == pytest.approx(alone, rel=1e-3)
-    assert (tmp_path / "runs/comparison.html").exists()
-
-
-def test_a_script_explains_a_mistake(script, photos, tmp_path):
-    _, said = Host([photos, tmp_path, "--only", "Plan"], program=[script]).wait(2)
-    assert "Did you mean Plain?" in said and "Traceback" not in said
+def test_a_script_explains_a_mistake(photos, tmp_path, monkeypatch, capsys):
+    words = [f"--data={photos}", f"--workdir={tmp_path}", "--only", "Plan"]
+    monkeypatch.setattr(sys, "argv", ["question.py", *words])
+    with pytest.raises(SystemExit) as ending:
+        experiment.main("A question.", lambda args: VARIANTS)
+    assert ending.value.code == 2 and "Did you mean Plain?" in capsys.readouterr().err

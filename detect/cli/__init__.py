@@ -55,7 +55,8 @@ def execute(command: Callable[[], Outcome], *, as_json: bool) -> int:
         return _fail(f"{lost} The same command resumes the run.", HOST_LOST)
     except KeyboardInterrupt:
         return _fail("interrupted.", INTERRUPTED)
-    print(json.dumps(outcome.document) if as_json else outcome.text)
+    # In one write, since the hosts of a cluster may share an unbuffered file.
+    sys.stdout.write((json.dumps(outcome.document) if as_json else outcome.text) + "\n")
     return outcome.status
 
 

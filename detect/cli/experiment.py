@@ -22,6 +22,7 @@ def main(
     seeds: Sequence[int] = (0, 1, 2),
     sizes: Sequence[str] = SIZES,
     options: Mapping[str, tuple[str, str]] = {},
+    prepare: Callable[[argparse.Namespace], None] = lambda args: None,
     table: Callable[[Sequence[Row]], str] = sweeps.table,
 ) -> NoReturn:
     """Runs the sweep that the command line asks for, prints its table and exits.
@@ -32,6 +33,7 @@ def main(
         seeds: The default ones. The size "quick" takes only the first.
         sizes: Those that `variants` knows. The first is the default.
         options: The script's own flags, each with its default and its help.
+        prepare: One host calls it before the first run, for example to write data.
         table: What to print at the end.
     """
     parser = argparse.ArgumentParser(
@@ -41,8 +43,8 @@ def main(
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("data", metavar="DATA", help=DATA)
-    add("workdir", metavar="WORKDIR", help="where the runs are kept; the same command resumes")
+    add("--data", required=True, help=DATA)
+    add("--workdir", required=True, metavar="DIR", help="for the runs; the same command resumes")
     add("--size", choices=sizes, default=sizes[0], help="default: %(default)s")
     add("--seeds", type=int, nargs="+", metavar="N", help=f"default: {' '.join(map(str, seeds))}")
     add("--only", nargs="+", metavar="NAME", help="these variants alone")
@@ -58,6 +60,7 @@ def main(
             workdir=args.workdir,
             seeds=args.seeds or (seeds[:1] if args.size == "quick" else seeds),
             overrides=typed(overrides),
+            prepare=lambda: prepare(args),
             data=args.data,
         )
         document = {

@@ -68,14 +68,17 @@ class Host:
         return False
 
 
-def cluster(words_by_host, devices=1, **options):
-    """One host for each list of words."""
+def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    count = len(words_by_host)
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def cluster(words_by_host, devices=1):
+    """One host for each list of words."""
+    address, count = free_address(), len(words_by_host)
     return [
-        Host(words, devices, **options, DETECT_DISTRIBUTED=f"127.0.0.1:{port}/{index}/{count}")
+        Host(words, devices, DETECT_DISTRIBUTED=f"{address}/{index}/{count}")
         for index, words in enumerate(words_by_host)
     ]
 

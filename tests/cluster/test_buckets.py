@@ -1,91 +1,22 @@
-"""Runs and data on a fake bucket, which has whole objects and nothing else."""
+"""Runs and data on a fake bucket."""
 
-import contextlib
-import io
 import time
 
-import fsspec
 import platformdirs
 import pytest
-from etils import epath
 
 import detect
 from detect import UserError, buckets, sweeps
 from detect.engine.checkpoints import RECORD_FILE
+from tests.cluster.bucket import PAUSE, install
 from tests.cluster.processes import train_words
 from tests.helpers import cli_json
 from tests.test_sweeps import VARIANTS
 
-PAUSE = 0.02
-
-
-class Bucket(fsspec.AbstractFileSystem):
-    """No append, rename, lock or empty folder, and each name takes only so many writes a second."""
-
-    protocol, cachable = ("gs", "gcs"), False
-
-    def __init__(self, **_):
-        super().__init__()
-        self.objects, self.writes, self.fails_on = {}, [], None
-
-    def ls(self, path, detail=True, **_):
-        prefix = self._strip_protocol(path) + "/"
-        names = {
-            prefix + name.removeprefix(prefix).split("/")[0]
-            for name in list(self.objects)
-            if name.startswith(prefix)
-        }
-        return [self.info(name) for name in names] if detail else list(names)
-
-    def info(self, path, **_):
-        path = self._strip_protocol(path)
-        if path in self.objects:
-            content, written = self.objects[path]
-            return {
-                "name": path,
-                "type": "file",
-                "size": len(content),
-                "mtime": round(written / PAUSE),
-            }
-        if self.ls(path, detail=False):
-            return {"name": path, "type": "directory", "size": 0}
-        raise FileNotFoundError(path)
-
-    def _open(self, path, mode, **_):
-        assert mode in ("rb", "wb")
-        if mode == "rb":
-            self.info(path)
-            return io.BytesIO(self.objects[path][0])
-        if self.fails_on and self.fails_on in path:
-            raise ConnectionError("The network is down.")
-        return self._upload(path)
-
-    @contextlib.contextmanager
-    def _upload(self, path):
-        yield (buffer := io.BytesIO())
-        self.store(path, buffer.getvalue())
-
-    def store(self, path, content):
-        assert time.monotonic() - self.objects.get(path, (b"", 0))[1] >= PAUSE, f"{path}: too soon"
-        self.objects[path] = content, time.monotonic()
-        self.writes.append(path)
-
-    def rm(self, path, **_):
-        self.info(path)
-        del self.objects[self._strip_protocol(path)]
-
-    def mv(self, *_, **__):
-        raise AssertionError("A bucket cannot rename.")
-
 
 @pytest.fixture
 def bucket(monkeypatch):
-    fake = Bucket()
-    monkeypatch.setenv("EPATH_USE_TF", "0")
-    monkeypatch.setattr(epath.backend.fsspec_backend, "_get_filesystem", lambda name: fake)
-    monkeypatch.setattr(buckets, "SECONDS_BETWEEN_WRITES", PAUSE * 1.1)
-    monkeypatch.setattr(buckets, "SECONDS_BETWEEN_RENEWALS", 0.3)
-    return fake
+    return install(monkeypatch, {})
 
 
 @pytest.fixture
@@ -101,8 +32,7 @@ def new_machine(monkeypatch, tmp_path_factory):
 
 
 def test_a_run_on_a_bucket_survives_the_loss_of_its_machine(bucket, new_machine, photos, tmp_path):
-    for file in filter(lambda path: path.is_file(), photos.rglob("*")):
-        bucket.store(f"b/photos [v2]/{file.relative_to(photos).as_posix()}", file.read_bytes())
+    bucket.store_folder("b/photos [v2]", photos)
     words = train_words("ssd", "gs://b/photos [v2]", "gs://b/runs/a")
 
     bucket.fails_on = "checkpoints/10/state/params"

@@ -16,7 +16,8 @@ def table_of(monkeypatch, capsys):
     """Runs a script in this process, and gives its table's rows by their first cell."""
     monkeypatch.syspath_prepend(ROOT / "experiments")
 
-    def run(name, *words):
+    def run(name, data, *words):
+        words = f"--data={data}", *words
         monkeypatch.setattr(sys, "argv", [name, *map(str, words)])
         with pytest.raises(SystemExit) as ending:
             runpy.run_module(name, run_name="__main__", alter_sys=True)
@@ -26,6 +27,10 @@ def table_of(monkeypatch, capsys):
         return {row[0]: dict(zip(titles, row, strict=True)) for row in rows}
 
     return run
+
+
+def quick(workdir):
+    return f"--workdir={workdir}", "--size=quick"
 
 
 def all_ran(table):
@@ -42,20 +47,20 @@ def all_ran(table):
     ],
 )
 def test_sweeps_of_detectors(name, variant, published, table_of, photos, tmp_path):
-    table = table_of(name, photos, tmp_path, "--size=quick")
+    table = table_of(name, photos, *quick(tmp_path))
     assert all_ran(table) and table[variant].get("Published") == published
     assert all(0 <= float(row["mAP"]) <= 1 for row in table.values())
 
 
 def test_the_path_to_yolov2_and_its_last_model_at_other_sizes(table_of, photos, tmp_path):
-    path = table_of("yolo_path", photos, tmp_path, "--size=quick")
-    sizes = table_of("yolo_sizes", photos, tmp_path, "--size=quick")
+    path = table_of("yolo_path", photos, *quick(tmp_path))
+    sizes = table_of("yolo_sizes", photos, *quick(tmp_path))
     assert all_ran(path) and len(path) == 6 and list(sizes) == ["32", "64", "96"]
     assert sizes["64"]["recall"] == path["Multi-scale"]["recall"]
 
 
 def test_the_classifiers(table_of, class_folders, tmp_path):
-    assert all_ran(table_of("published_imagenet", class_folders, tmp_path, "--size=quick"))
+    assert all_ran(table_of("published_imagenet", class_folders, *quick(tmp_path)))
     assert "darknet19_imagenet-seed0" in (tmp_path / "darknet19_448-seed0/config.json").read_text(
         "utf-8"
     )
@@ -74,6 +79,6 @@ def test_weak_labels(table_of, tmp_path):
         for shape, name in AS_VOC.items():
             text = text.replace(f">{shape}<", f">{name}<")
         file.write_text(text, "utf-8")
-    table = table_of("weak_labels", folder, tmp_path / "runs", "--size=quick")
+    table = table_of("weak_labels", folder, *quick(tmp_path / "runs"))
     assert all_ran(table) and len(table) == 5
     assert {path.name for path in (tmp_path / "runs/data/labels").iterdir()} == {"bird", "bus"}

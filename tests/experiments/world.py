@@ -1,6 +1,7 @@
 """A repository with the launchers in it, and a PATH on which no real gcloud or Slurm is found."""
 
 import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -56,6 +57,16 @@ class World:
         write(self.root / name, f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
         (self.root / name).chmod(0o755)
 
+    def run_for_real(self, address):
+        """Gives jobs the real `detect`, as two hosts of two devices that meet at this address."""
+        self.environment |= {key: x for key, x in os.environ.items() if key[:3] in ("JAX", "XLA")}
+        self.environment["JAX_NUM_CPU_DEVICES"] = "2"
+        self.environment["PYTHONPATH"] += f"{os.pathsep}{HERE.parents[1]}"
+        # In the place of the launcher's own value, which would look for a real cluster.
+        place = f"DETECT_DISTRIBUTED=${{DETECT_DISTRIBUTED:+{address}/$FAKE_RANK/2}}"
+        script = f'#!/bin/sh\nexport {place}\nexec {shlex.quote(sys.executable)} "$@"\n'
+        write(self.root / "bin" / "python3", script)
+
     def git(self, *arguments):
         subprocess.run(["git", *arguments], cwd=self.repo, env=self.environment, check=True)
 
@@ -83,10 +94,10 @@ class World:
         return [call[1:] for call in read_lines(self.root / "calls.jsonl") if call[0] == program]
 
 
-def finish(process):
+def finish(process, patience=60):
     """A launcher's status and output."""
     try:
-        output, _ = process.communicate(timeout=60)
+        output, _ = process.communicate(timeout=patience)
     finally:
         process.kill()
     return process.returncode, output

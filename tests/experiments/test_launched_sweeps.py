@@ -1,0 +1,75 @@
+"""A real sweep under each launcher, on two hosts of two devices over the loopback address."""
+
+import json
+
+import pytest
+
+from detect import sweeps
+from tests.cluster import bucket
+from tests.cluster.processes import PATIENCE, free_address
+from tests.experiments.world import finish, write
+from tests.test_sweeps import VARIANTS
+
+SCRIPT = """
+from pathlib import Path
+
+import pytest
+
+from detect.cli.experiment import main
+from tests.cluster import bucket
+from tests.test_sweeps import VARIANTS
+
+bucket.install(pytest.MonkeyPatch(), bucket.SharedObjects(Path({objects!r})))
+main("A question.", lambda args: VARIANTS, seeds=[0])
+"""
+
+
+@pytest.fixture
+def objects(world):
+    """Those of the bucket that the jobs see."""
+    (folder := world.root / "bucket").mkdir()
+    write(world.repo / "experiments/question.py", SCRIPT.format(objects=str(folder)))
+    world.run_for_real(free_address())
+    return bucket.SharedObjects(folder)
+
+
+@pytest.fixture(scope="module")
+def alone(photos, tmp_path_factory):
+    """The scores on one device."""
+    (row,) = sweeps.sweep(VARIANTS[1:], workdir=tmp_path_factory.mktemp("alone"), data=photos)
+    return row.runs[0].scores
+
+
+def check(output, alone):
+    first, second = (json.loads(x[x.index("{") :]) for x in output.splitlines() if '{"Too' in x)
+    assert first["Plain"] == second["Plain"]
+    assert all("diverged" in scores["Too fast!"]["0"] for scores in (first, second))
+    assert first["Plain"]["0"]["eval_loss"] == pytest.approx(alone["eval_loss"], rel=1e-3)
+    assert "4 x cpu on 2 hosts" in output
+
+
+def test_under_slurm(world, objects, photos, alone):
+    options = ["--time=1:00:00", "--nodes=2", f"--python={world.root / 'bin/python3'}"]
+    command = ["experiments/question.py", f"--data={photos}", "--workdir=runs/sweep", "--json"]
+    _, output = finish(world.spawn("launch_slurm.py", *options, "--", *command), PATIENCE)
+
+    assert (world.root / "job-status").read_text("utf-8") == "0", output
+    check(output, alone)
+    assert (world.repo / "runs/sweep/comparison.html").exists()
+
+
+def test_on_a_pod_whose_disks_go_with_it(world, objects, photos, alone):
+    bucket.Bucket(objects).store_folder("b/photos", photos)
+    options = ["--name=pod", "--zone=moon-1", "--type=v6e-8", "--poll=2"]
+    command = [
+        "experiments/question.py",
+        "--data=gs://b/photos",
+        "--workdir=gs://b/sweep",
+        "--json",
+    ]
+    status, output = finish(world.spawn("launch_tpu.py", *options, "--", *command), PATIENCE)
+
+    assert status == 0 and not (world.root / "disks").exists(), output
+    check(output, alone)
+    kept = {"comparison.html", "plain-seed0/model/model.json", "too-fast-seed0/diverged.json"}
+    assert {f"b/sweep/{name}" for name in kept} <= set(objects)
