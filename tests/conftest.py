@@ -3,18 +3,15 @@
 import contextlib
 import os
 import tarfile
-import tempfile
 from pathlib import Path
 
 import filelock
 import pytest
 
+from tests import compilation
+
 os.environ["JAX_PLATFORMS"] = "cpu"
-# All workers share compiled programs with each other, but not with the user's own cache.
-if "PYTEST_XDIST_WORKER" not in os.environ:
-    _SHARED = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(_SHARED.name, "compiled"))
-os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+compilation.make_quick()
 
 ROOT = Path(__file__).parents[1]
 
@@ -26,23 +23,11 @@ def unavailable(reason):
     pytest.skip(reason)
 
 
-@contextlib.contextmanager
-def optimising(wanted):
-    """Whether LLVM optimises what this process and its children compile. XLA always does."""
-    import jax
-
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", not wanted)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(not wanted))
-        yield
-    jax.config.update("jax_disable_most_optimizations", before)
-
-
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(autouse=True)
 def compiling(request):
-    """Most tests spend their time compiling. Modules that train in earnest are marked optimised."""
-    with optimising(request.node.get_closest_marker("optimised") is not None):
+    """Tests that train in earnest, or rest on the compiler's arithmetic, are marked optimised."""
+    marked = request.node.get_closest_marker("optimised")
+    with compilation.optimised() if marked else contextlib.nullcontext():
         yield
 
 
@@ -96,12 +81,12 @@ def photos(tmp_path_factory):
 @pytest.fixture(scope="session")
 def demo_run():
     """The run directory of `detect demo`, which all workers share. Tests must not change it."""
-    from tests.helpers import cli_json
+    from tests.helpers import python
 
     workdir = Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).with_name("demo")
-    with filelock.FileLock(workdir.with_suffix(".lock")), optimising(True):
+    with filelock.FileLock(workdir.with_suffix(".lock")):
         if not (workdir / "predictions").exists():
-            cli_json("demo", f"--workdir={workdir}")
+            python("-m", "detect", "demo", f"--workdir={workdir}", **compilation.AS_USERS_DO)
     return workdir
 
 

@@ -12,9 +12,8 @@ from detect.models import build, store
 from detect.models.spec import output_shapes
 from tests.helpers import TINY, cli_json, flags, read_metrics, refusal, spec_of
 
-pytestmark = pytest.mark.optimised
 
-
+@pytest.mark.optimised
 @pytest.mark.parametrize("family", ["yolov1", "yolov2"])
 def test_each_family_learns_the_demo_data(family, tmp_path):
     assert cli_json("train", f"--config={family}_demo", f"--workdir={tmp_path}")["map"] >= 0.7
@@ -48,6 +47,7 @@ def test_a_config_says_where_to_get_its_weights(photos, tmp_path):
     assert "darknet19_448.conv.23" in message and "--config.pretrained=none" in message
 
 
+@pytest.mark.optimised
 def test_a_classifier_learns_goes_on_larger_and_starts_a_detector(photos, class_folders, tmp_path):
     small = {
         "model.backbone.fn": "detect.nets:small_darknet",

@@ -7,18 +7,19 @@ import detect
 from detect import hierarchy
 from detect.data import Samples, drawn
 from detect.results import Results
+from tests import compilation
 from tests.helpers import cli_json, flags, read_metrics, refusal
-
-pytestmark = pytest.mark.optimised
 
 
 @pytest.fixture(scope="module")
 def joint(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("joint")
-    cli_json("train", "--config=yolo9000_demo", f"--workdir={workdir}")
+    with compilation.optimised():
+        cli_json("train", "--config=yolo9000_demo", f"--workdir={workdir}")
     return workdir
 
 
+@pytest.mark.optimised
 def test_labels_alone_teach_three_classes(joint, tmp_path):
     scores = json.loads((joint / "scores.json").read_bytes())
     without = cli_json(
