@@ -29,7 +29,11 @@ def make_quick():
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(shared.name, "compiled"))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
     os.environ[UNOPTIMISED] = "True"
-    flags = ["--xla_cpu_parallel_codegen_split_count=1"]  # The other workers have the other cores.
+    flags = [
+        "--xla_cpu_parallel_codegen_split_count=1",  # The other workers have the other cores.
+        "--xla_backend_optimization_level=1",  # For `optimised`.
+        "--xla_llvm_disable_expensive_passes=true",
+    ]
     if importlib.metadata.version("jaxlib").startswith("0.10."):
         flags.append("--xla_cpu_use_fusion_emitters=false")  # Later versions have no such choice.
     os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
@@ -37,7 +41,7 @@ def make_quick():
 
 @contextlib.contextmanager
 def optimised():
-    """Within this, LLVM optimises what this process and its children compile."""
+    """Within this, what this process and its children compile gets LLVM's cheaper optimisations."""
     import jax
 
     with pytest.MonkeyPatch.context() as patch:

@@ -25,7 +25,7 @@ def unavailable(reason):
 
 @pytest.fixture(autouse=True)
 def compiling(request):
-    """Tests that train in earnest, or rest on the compiler's arithmetic, are marked optimised."""
+    """Tests that train in earnest are marked optimised."""
     marked = request.node.get_closest_marker("optimised")
     with compilation.optimised() if marked else contextlib.nullcontext():
         yield
