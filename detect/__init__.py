@@ -1,12 +1,13 @@
 """SSD, YOLOv1, YOLOv2 and YOLO9000 in JAX.
 
-    run = detect.train("ssd300_quick", data="photos/", workdir="runs/a")
+    run = detect.train("finetune", data="photos/", workdir="runs/a")
     found = detect.load("runs/a")("dog.jpg")
 
 The pure functions are in `detect.ops` and `detect.losses`.
 """
 
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from detect.errors import UserError
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 
 __all__ = ["UserError", "evaluate", "load", "train"]
 __version__ = "0.1.0"
+
+# A wheel holds configs/ inside this package. In a clone it lies beside it.
+if not Path(__file__).with_name("configs").is_dir():
+    __path__.append(str(Path(__file__).parents[1]))
 
 
 def __getattr__(name: str) -> Any:
