@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import io
 import itertools
 import operator
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -11,7 +10,6 @@ from typing import Any, overload
 
 import jax
 import numpy as np
-from PIL import Image
 
 from detect import data, tiling
 from detect.buckets import Location
@@ -19,57 +17,16 @@ from detect.data.resize import Placement
 from detect.engine import devices
 from detect.errors import UserError
 from detect.evaluation import BATCH_ON_ACCELERATOR
+from detect.found import Found
 from detect.inference import Pipeline, chunks, in_pixels, one_behind, unstack
 from detect.models import store
-from detect.report.draw import draw_boxes
+from detect.plurals import counted
 from detect.structures import Detections, Size, Tree
 from detect.threads import CORES, ahead
 
 DEFAULT_THRESHOLD = 0.3
-MOST_NAMED = 5
 SHARE = 4
 """The pictures that a thread decodes at a time for an accelerator."""
-NOTEBOOK_SIDES = (400, 900)
-"""The least and the greatest long side of a picture that shows itself."""
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Found:
-    """The objects in one picture, best first. In a notebook it shows as that picture."""
-
-    boxes: np.ndarray  # (k, 4) x1, y1, x2, y2 in pixels of the upright picture.
-    scores: np.ndarray  # (k,)
-    class_ids: np.ndarray  # (k,) indices into the detector's classes.
-    labels: list[str]  # The classes' names.
-    picture: Any  # As it was given.
-    size: Size  # The upright picture's height and width.
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __repr__(self) -> str:
-        more = [f"and {len(self) - MOST_NAMED} more"] * (len(self) > MOST_NAMED)
-        objects = ", ".join(self._captions()[:MOST_NAMED] + more) or "nothing"
-        return f"Found({objects}, in {self.size[1]} x {self.size[0]})"
-
-    def _repr_png_(self) -> bytes:
-        self.draw(*NOTEBOOK_SIDES).save(file := io.BytesIO(), "PNG")
-        return file.getvalue()
-
-    def draw(self, at_least: int = 0, at_most: int | None = None) -> Image.Image:
-        """The picture with its boxes, resized if its long side lies outside these bounds."""
-        longest = max(self.size)
-        zoom = max(min(longest, at_most or longest), at_least) / longest
-        pixels = data.decode(self.picture)
-        return draw_boxes(pixels, self.boxes, self.class_ids, self._captions(), zoom=zoom)
-
-    def records(self) -> list[dict[str, Any]]:
-        """One plain dictionary for each object, with its `label`, `score` and `box`."""
-        rows = zip(self.labels, self.scores.tolist(), self.boxes.tolist(), strict=True)
-        return [{"label": label, "score": score, "box": box} for label, score, box in rows]
-
-    def _captions(self) -> list[str]:
-        return [f"{name} {score:.2f}" for name, score in zip(self.labels, self.scores, strict=True)]
 
 
 @dataclasses.dataclass(eq=False)
@@ -98,7 +55,9 @@ class Detector:
 
     def __repr__(self) -> str:
         family, (height, width) = self.pipeline.spec["fn"].partition(":")[2], self.pipeline.size
-        return f"Detector({family}, {len(self.classes)} classes, input {width} x {height})"
+        return (
+            f"Detector({family}, {counted(len(self.classes), 'class')}, input {width} x {height})"
+        )
 
     @overload
     def __call__(

@@ -25,8 +25,8 @@ from PIL import Image
 from detect import data
 from detect.data import videos, writers
 from detect.data.names import is_picture
-from detect.detector import Found
 from detect.errors import UserError
+from detect.found import Found
 from detect.ledger import Ledger
 from detect.threads import ahead
 

@@ -1,5 +1,6 @@
 """`detect anchors`."""
 
+import functools
 from argparse import Namespace
 
 import numpy as np
@@ -8,7 +9,9 @@ from detect import assemble, data, ops, settings
 from detect.cli import Outcome
 from detect.errors import UserError
 from detect.overrides import typed
+from detect.plurals import counted
 from detect.structures import as_size
+from detect.threads import ahead
 
 PLOTTED_UP_TO = 12
 
@@ -35,7 +38,7 @@ def _of_config(args: Namespace) -> Outcome:
         plots.save(plots.anchor_levels(levels, unclipped, as_size(size)), args.plot)
     boxes = np.concatenate([level.reshape(-1, 4) for level in levels])
     lines = [
-        f"Level {index}: {len(level):>5,} cells x {level.shape[1]} shapes"
+        f"Level {index}: {counted(len(level), 'cell'):>11} x {counted(level.shape[1], 'shape')}"
         for index, level in enumerate(levels)
     ]
     return Outcome({"boxes": boxes.tolist()}, "\n".join([*lines, f"{len(boxes):,} anchors"]))
@@ -46,8 +49,9 @@ def _of_data(args: Namespace) -> Outcome:
     name, samples = data.training_split(dataset, args.split)
     sizes = assemble.box_sizes(samples)
     counts = sorted({args.k, *range(1, PLOTTED_UP_TO + 1)}) if args.plot else [args.k]
-    fits = {k: assemble.fitted_anchors(sizes, k, args.distance) for k in counts}
-    quality = {k: float(ops.mean_iou(sizes, fit)) for k, fit in fits.items()}
+    fit = functools.partial(assemble.fitted_anchors, sizes, distance=args.distance)
+    fits = dict(zip(counts, ahead(fit, counts), strict=True))  # Each k compiles.
+    quality = {k: float(ops.mean_iou(sizes, one)) for k, one in fits.items()}
     anchors = fits[args.k]
     if args.plot:
         from detect.report import plots

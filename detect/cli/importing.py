@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from detect.cli import Outcome
 from detect.exchange import import_model
+from detect.plurals import counted
 from detect.structures import as_size
 
 
@@ -12,8 +13,9 @@ def run(args: Namespace) -> Outcome:
         args.weights, args.out, cfg=args.cfg, names=args.names, resize=args.resize
     )
     spec, (height, width) = stored.spec, as_size(stored.spec["image_size"])
+    family = spec["fn"].partition(":")[2]
     text = (
-        f"{args.out} holds a {spec['fn'].partition(':')[2]} with {len(spec['classes']):,} classes. "
+        f"{args.out} holds a {family} with {counted(len(spec['classes']), 'class')}. "
         f"Pictures are brought to {width} x {height} by {spec['resize']['mode']}."
     )
     if stored.partial:

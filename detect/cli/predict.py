@@ -10,10 +10,12 @@ from detect.cli import USER_ERROR, Outcome
 from detect.data.files import walk
 from detect.data.names import is_picture
 from detect.data.videos import Video, is_video
-from detect.detector import DEFAULT_THRESHOLD, Detector, Found, load
+from detect.detector import DEFAULT_THRESHOLD, Detector, load
 from detect.engine import allocator
 from detect.errors import UserError
+from detect.found import Found
 from detect.outputs import Outputs
+from detect.plurals import counted
 from detect.progress import log, track
 
 
@@ -71,7 +73,7 @@ class _Search:
             self.records += [{"image": str(path), "frame": frame} | x for x in found.records()]
             frames_with.update(sorted(set(found.labels)))
         self.lines.append(
-            f"{path}, {frame + 1:,} frames:" + f" {self._nothing}" * (not frames_with)
+            f"{path}, {counted(frame + 1, 'frame')}:" + f" {self._nothing}" * (not frames_with)
         )
         self.lines += [f"  {label} in {count:,}" for label, count in frames_with.most_common()]
 

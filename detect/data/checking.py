@@ -12,6 +12,7 @@ from detect.data.findings import EXAMPLES, NOTES, REPAIRS, list_errors
 from detect.data.names import role
 from detect.data.reading import Refused, read
 from detect.data.table import Dataset, Samples
+from detect.plurals import counted
 
 Report = dict[str, Any]
 
@@ -91,7 +92,7 @@ def describe(report: Report) -> str:
     """A report as text for people."""
     sections = []
     if report["splits"]:
-        title = f"{report['source']}: {len(report['classes'])} classes"
+        title = f"{report['source']}: {counted(len(report['classes']), 'class')}"
         sections.append([title + (f", read as {report['format']}" if report["format"] else "")])
         sections.append(_table(report))
     for title, key, meanings in (("Repaired:", "repairs", REPAIRS), ("Noted:", "notes", NOTES)):

@@ -13,6 +13,7 @@ from detect.data.copies import originals, shared_pictures
 from detect.data.names import UNSPLIT, role
 from detect.data.table import Dataset, Samples
 from detect.errors import UserError, suggest
+from detect.plurals import counted
 
 NONE = "none"
 HOLDOUT = "holdout"
@@ -211,4 +212,5 @@ def _assemble(
 
 def _say(parts: list[_Part]) -> str:
     count = sum(len(part.samples) for part in parts)
-    return f"{' + '.join(part.name for part in parts)} ({count:,} pictures)" if parts else "nothing"
+    names = " + ".join(part.name for part in parts)
+    return f"{names} ({counted(count, 'picture')})" if parts else "nothing"

@@ -5,6 +5,7 @@ from statistics import fmean
 
 from detect.metrics.scores import HEADLINES
 from detect.metrics.voc import IOU_THRESHOLD
+from detect.plurals import counted
 from detect.report import charts, page
 from detect.report.evidence import RECALLS
 from detect.report.markup import Html
@@ -42,7 +43,7 @@ def render(runs: Sequence[Record]) -> Html:
         _mistakes(runs),
     ]
     lead = charts.legend([run.name for run in runs])
-    return page.document("Comparison", f"{len(runs)} runs", lead, sections)
+    return page.document("Comparison", counted(len(runs), "run"), lead, sections)
 
 
 def _scores(runs: Sequence[Record]) -> Section:
