@@ -143,6 +143,7 @@ def test_a_dry_run_prints_each_command_and_runs_none(world):
     [
         ([CREATE], ["detect", "train", "--workdir=runs/a"], "must be a gs:// path"),
         ([CREATE], ["detect", "train", "--workdir", "runs/a"], "must be a gs:// path"),
+        ([CREATE], ["experiments/yolo_path.py", "--workdir=runs/a"], "must be a gs:// path"),
         ([CREATE], ["runs/ignored.py"], "is not shipped"),
         (["--type=v9-8"], ["detect", "demo"], "give --runtime"),
         ([], ["detect", "demo"], "Give --type"),

@@ -3,9 +3,11 @@
 import runpy
 import sys
 
+import platformdirs
 import pytest
 
 from detect.data import drawn
+from tests.cluster import bucket
 from tests.helpers import ROOT, write_voc
 
 AS_VOC = dict(zip(drawn.CLASSES, ("bird", "bus", "car", "cat", "dog", "person"), strict=True))
@@ -72,13 +74,28 @@ def test_more_anchors_fit_better(table_of, photos):
     assert one < nine and "published 0.609" in table["9"]["Picked"]
 
 
-def test_weak_labels(table_of, tmp_path):
+@pytest.fixture
+def with_voc_names(tmp_path):
     folder = write_voc(tmp_path / "voc", {"train": 30, "test": 8}, drawn.CLASSES)
     for file in folder.glob("Annotations/*.xml"):
         text = file.read_text("utf-8")
         for shape, name in AS_VOC.items():
             text = text.replace(f">{shape}<", f">{name}<")
         file.write_text(text, "utf-8")
-    table = table_of("weak_labels", folder, *quick(tmp_path / "runs"))
+    return folder
+
+
+def test_weak_labels(table_of, with_voc_names, tmp_path):
+    table = table_of("weak_labels", with_voc_names, *quick(tmp_path / "runs"))
     assert all_ran(table) and len(table) == 5
     assert {path.name for path in (tmp_path / "runs/data/labels").iterdir()} == {"bird", "bus"}
+
+
+def test_weak_labels_keeps_its_data_on_a_bucket(table_of, with_voc_names, tmp_path, monkeypatch):
+    monkeypatch.setattr(platformdirs, "user_cache_path", lambda *_, **__: tmp_path / "cache")
+    fake = bucket.install(monkeypatch, {})
+    fake.store_folder("b/voc", with_voc_names)
+    assert all_ran(table_of("weak_labels", "gs://b/voc", *quick("gs://b/runs"), "--only", "tree"))
+    kept = fake.objects["b/runs/data/boxes/ImageSets/Main/train.txt"][0].split()
+    labelled = {name.rpartition("/")[2] for name in fake.objects if "/data/labels/" in name}
+    assert kept and labelled and len(kept) + len(labelled) == 30
