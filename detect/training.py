@@ -5,7 +5,7 @@ from typing import Any
 
 from detect import assemble, components, reporting, settings
 from detect.data import Splits
-from detect.engine import devices, hosts
+from detect.engine import devices, hosts, requests
 from detect.engine.loop import fit
 from detect.evaluation import Evaluator
 from detect.models import build, store
@@ -18,6 +18,7 @@ from detect.settings import Config
 
 def train(requested: Config, run: RunDirectory) -> tuple[Config, dict[str, Any]]:
     """Starts, resumes or extends a run. Returns its resolved config and its final scores."""
+    requests.stop_if_terminated()
     section = requested["train"]
     with hosts.together():
         devices.announce(devices.compute_dtype(section["precision"]), section["platform"])

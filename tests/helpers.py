@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 from detect import cli, settings
 from detect.data import drawn
 from detect.models.spec import variable_shapes
+from detect.progress import log
 
 ROOT = Path(__file__).parents[1]
 
@@ -102,3 +104,19 @@ def python(*words, devices=1, **environment):
 
 def read_metrics(workdir):
     return [json.loads(line) for line in (workdir / "metrics.jsonl").read_bytes().splitlines()]
+
+
+@contextlib.contextmanager
+def terminating_at(words):
+    """Sends this process SIGTERM whenever it logs a line that starts so."""
+
+    def watch(record):
+        if record.getMessage().startswith(words):
+            signal.raise_signal(signal.SIGTERM)
+        return True
+
+    log.addFilter(watch)
+    try:
+        yield
+    finally:
+        log.removeFilter(watch)

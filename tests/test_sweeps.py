@@ -5,8 +5,9 @@ import pytest
 
 from detect import UserError, api, sweeps, tabulation
 from detect.cli import experiment
+from detect.errors import Stopped
 from detect.sweeps import Row, Variant
-from tests.helpers import TINY, read_metrics
+from tests.helpers import TINY, read_metrics, terminating_at
 
 EXPLODING = TINY | {"optimizer.learning_rate": 1e30, "train.steps": 12}
 VARIANTS = [
@@ -55,6 +56,17 @@ def test_again_it_trains_only_what_is_broken_or_changed(swept, photos, tmp_path,
     shutil.rmtree(workdir / "too-fast-seed0")
     (mended,) = sweeps.sweep(slower, workdir=workdir, data=photos)
     assert mended.runs and not mended.diverged
+
+
+def test_sigterm_in_a_runs_last_step_keeps_the_next_from_starting(photos, tmp_path):
+    def run():
+        return sweeps.sweep(VARIANTS[1:], workdir=tmp_path, seeds=(0, 1), data=photos)
+
+    with terminating_at("step 4 of 4"), pytest.raises(Stopped) as ending:
+        run()
+    assert ending.value.code == 75 and (tmp_path / "plain-seed0/scores.json").exists()
+    assert not (tmp_path / "plain-seed1").exists()
+    assert list(run()[0].runs) == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from detect.engine import devices
+from detect.engine import devices, hosts
+from detect.errors import Stopped
+from detect.progress import log
 
 STEPS_TO_AGREE = 3
 """Hosts read a vote this many steps after casting it, so that no step waits for one."""
+
+_unanswered = threading.Event()
+"""Set by a SIGTERM that came as a run was ending anyway."""
 
 
 class Requests(NamedTuple):
@@ -44,7 +49,12 @@ class Listener:
         before = {number: signal.signal(number, self._note) for number in caught}
         try:
             yield
+        except Stopped:
+            self._signals.clear()
+            raise
         finally:
+            if signal.SIGTERM in self._signals:
+                _unanswered.set()
             for number, handler in before.items():
                 signal.signal(number, handler or signal.SIG_DFL)
 
@@ -70,3 +80,11 @@ class Listener:
         if number == signal.SIGINT and number in self._signals:
             raise KeyboardInterrupt
         self._signals.add(number)
+
+
+def stop_if_terminated() -> None:
+    """Keeps a further run from starting in a cluster that has been told to end."""
+    if any(hosts.share(_unanswered.is_set())):
+        _unanswered.clear()
+        log.info("Stopped before this run. The same command goes on with it.")
+        raise Stopped(0, interrupted=False)

@@ -11,16 +11,21 @@ from tests.experiments.world import finish, write
 from tests.test_sweeps import VARIANTS
 
 SCRIPT = """
+import os
 from pathlib import Path
 
 import pytest
 
 from detect.cli.experiment import main
 from tests.cluster import bucket
+from tests.helpers import terminating_at
 from tests.test_sweeps import VARIANTS
 
 bucket.install(pytest.MonkeyPatch(), bucket.SharedObjects(Path({objects!r})))
-main("A question.", lambda args: VARIANTS, seeds=[0])
+# Under Slurm the first start meets its time limit, as the first variant diverges.
+limited = "SLURM_JOB_ID" in os.environ and "SLURM_RESTART_COUNT" not in os.environ
+with terminating_at("step 9 of 12" if limited else "Never"):
+    main("A question.", lambda args: VARIANTS, seeds=[0])
 """
 
 
@@ -48,13 +53,14 @@ def check(output, alone):
     assert "4 x cpu on 2 hosts" in output
 
 
-def test_under_slurm(world, objects, photos, alone):
+def test_under_slurm_and_past_a_time_limit(world, objects, photos, alone):
     options = ["--time=1:00:00", "--nodes=2", f"--python={world.root / 'bin/python3'}"]
     command = ["experiments/question.py", f"--data={photos}", "--workdir=runs/sweep", "--json"]
     _, output = finish(world.spawn("launch_slurm.py", *options, "--", *command), PATIENCE)
 
     assert (world.root / "job-status").read_text("utf-8") == "0", output
     check(output, alone)
+    assert len(world.calls("scontrol")) == 1 and "to try again" in output
     assert (world.repo / "runs/sweep/comparison.html").exists()
 
 
