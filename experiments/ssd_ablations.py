@@ -16,8 +16,8 @@ def variants(args):
     small = {key: value for key, value in SHRUNK[args.size].items() if key != "augment"}
     if side := small.get("model.image_size"):
         model = settings.load(CONFIG)["model"]
-        shrink = side / model["image_size"]
-        small["model.priors.sizes"] = [size * shrink for size in model["priors"]["sizes"]]
+        sizes, usual = model["priors"]["sizes"], model["image_size"]
+        small["model.priors.sizes"] = [size * side / usual for size in sizes]
         small["optimizer"] = {"fn": "detect.engine:adamw", "learning_rate": 1e-3}
     paper = small | NO_ZOOM_OUT
     changes = {
