@@ -9,5 +9,7 @@ def get_config() -> ConfigDict:
     config = yolo9000_quick.on_a_tree(yolov2_demo.get_config())
     config.data.sources, config.data.label_sources = ("drawn:some-shapes",), ("drawn:labels",)
     config.data.tree = "drawn:tree"
+    # Labels train the features that boxes rest on. At equal weights a class can lose its boxes.
+    config.loss.label_weight, config.loss.box_loss.coord_weight = 0.4, 6.0
     config.train.steps, config.train.batch_size, config.train.eval_every = 1500, 24, 500
     return config

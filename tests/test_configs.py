@@ -77,7 +77,7 @@ def test_a_classifier_learns_goes_on_larger_and_starts_a_detector(photos, class_
         "darknet19_imagenet",
         "a",
         "drawn:labels",
-        *flags(classify | {"model.image_size": 64, "train.steps": 800}),
+        *flags(classify | {"model.image_size": 64, "train.steps": 1400}),
     )
     assert 0.5 < scores["top1"] < scores["top5"]  # Chance is 1 in 6.
     larger = flags(
