@@ -152,4 +152,4 @@ def test_a_run_leaves_no_compiled_programs_mapped(finished, photos, tmp_path):
     jax.clear_caches()
     before = mappings()
     cli_json(*command(photos, tmp_path))
-    assert mappings() - before < 500  # Its programs hold several times as many.
+    assert mappings() - before < 150  # As the tests compile them, its programs hold over 350.
