@@ -3,6 +3,7 @@
 XLA's own passes always run. What is spared is LLVM's work on the machine code.
 """
 
+import atexit
 import contextlib
 import gc
 import importlib.metadata
@@ -16,8 +17,6 @@ UNOPTIMISED = "JAX_DISABLE_MOST_OPTIMIZATIONS"
 AS_USERS_DO = {UNOPTIMISED: "False", "XLA_FLAGS": ""}
 """The environment of a process that is spared nothing."""
 
-_kept = []
-
 
 def make_quick():
     """Sets up this process and its children. JAX must not have been imported yet."""
@@ -25,7 +24,8 @@ def make_quick():
     if "PYTEST_XDIST_WORKER" in os.environ:
         return
     # All workers share compiled programs with each other, but not with the user's own cache.
-    _kept.append(shared := tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+    shared = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    atexit.register(shared.cleanup)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(shared.name, "compiled"))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
     os.environ[UNOPTIMISED] = "True"

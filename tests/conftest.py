@@ -6,6 +6,7 @@ import tarfile
 from pathlib import Path
 
 import filelock
+import platformdirs
 import pytest
 
 from tests import compilation
@@ -101,3 +102,23 @@ def class_folders(tmp_path_factory):
         for picture in drawn.draw_samples(name, 4, [name], most=1).pictures:
             (root / name / str(picture)).write_bytes(picture.read_bytes())
     return root
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """An empty fake, which every gs:// address leads to."""
+    from tests.cluster.bucket import install
+
+    return install(monkeypatch, {})
+
+
+@pytest.fixture
+def new_machine(monkeypatch, tmp_path_factory):
+    """Each call leaves the local disk behind."""
+
+    def move():
+        disk = tmp_path_factory.mktemp("disk")
+        monkeypatch.setattr(platformdirs, "user_cache_path", lambda *_, **__: disk)
+
+    move()
+    return move

@@ -12,10 +12,10 @@ from tests.helpers import ROOT, cli_json
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def run_example(page, index=0):
-    """The names that a page's Python example leaves behind."""
+def run_example(page):
+    """The names that a page's first Python example leaves behind."""
     text = (ROOT / "docs" / page).read_text("utf-8")
-    exec(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[index], names := {})
+    exec(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0], names := {})
     return names
 
 

@@ -1,12 +1,11 @@
 import shutil
-import sys
 
 import pytest
 
 from detect import UserError, api, sweeps, tabulation
-from detect.cli import experiment
 from detect.errors import Stopped
 from detect.sweeps import Row, Variant
+from tests.cluster.processes import Host
 from tests.helpers import TINY, read_metrics, terminating_at
 
 EXPLODING = TINY | {"optimizer.learning_rate": 1e30, "train.steps": 12}
@@ -14,6 +13,12 @@ VARIANTS = [
     Variant("Too fast!", "demo", EXPLODING),
     Variant("Plain", "demo", TINY, published=0.5),
 ]
+SCRIPT = f"""
+from detect.cli.experiment import main
+from detect.sweeps import Variant
+
+main("A question.", lambda args: {VARIANTS!r})
+"""
 
 
 @pytest.fixture(scope="module")
@@ -98,9 +103,8 @@ def test_the_table_has_the_mean_and_the_sample_deviation():
     assert tabulation.markdown([{"k": 1}]) == "| k |\n| - |\n| 1 |"
 
 
-def test_a_script_explains_a_mistake(photos, tmp_path, monkeypatch, capsys):
+def test_a_script_explains_a_mistake(photos, tmp_path):
+    (script := tmp_path / "question.py").write_text(SCRIPT, "utf-8")
     words = [f"--data={photos}", f"--workdir={tmp_path}", "--only", "Plan"]
-    monkeypatch.setattr(sys, "argv", ["question.py", *words])
-    with pytest.raises(SystemExit) as ending:
-        experiment.main("A question.", lambda args: VARIANTS)
-    assert ending.value.code == 2 and "Did you mean Plain?" in capsys.readouterr().err
+    _, said = Host(words, program=[script]).wait(2)
+    assert "Did you mean Plain?" in said and "Traceback" not in said

@@ -2,33 +2,15 @@
 
 import time
 
-import platformdirs
 import pytest
 
 import detect
 from detect import UserError, buckets, sweeps
 from detect.engine.checkpoints import RECORD_FILE
-from tests.cluster.bucket import PAUSE, install
+from tests.cluster.bucket import PAUSE
 from tests.cluster.processes import train_words
 from tests.helpers import cli_json
 from tests.test_sweeps import VARIANTS
-
-
-@pytest.fixture
-def bucket(monkeypatch):
-    return install(monkeypatch, {})
-
-
-@pytest.fixture
-def new_machine(monkeypatch, tmp_path_factory):
-    """Each call leaves the local disk behind."""
-
-    def move():
-        disk = tmp_path_factory.mktemp("disk")
-        monkeypatch.setattr(platformdirs, "user_cache_path", lambda *_, **__: disk)
-
-    move()
-    return move
 
 
 def test_a_run_on_a_bucket_survives_the_loss_of_its_machine(bucket, new_machine, photos, tmp_path):

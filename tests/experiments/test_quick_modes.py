@@ -3,11 +3,9 @@
 import runpy
 import sys
 
-import platformdirs
 import pytest
 
 from detect.data import drawn
-from tests.cluster import bucket
 from tests.helpers import ROOT, write_voc
 
 AS_VOC = dict(zip(drawn.CLASSES, ("bird", "bus", "car", "cat", "dog", "person"), strict=True))
@@ -91,11 +89,9 @@ def test_weak_labels(table_of, with_voc_names, tmp_path):
     assert {path.name for path in (tmp_path / "runs/data/labels").iterdir()} == {"bird", "bus"}
 
 
-def test_weak_labels_keeps_its_data_on_a_bucket(table_of, with_voc_names, tmp_path, monkeypatch):
-    monkeypatch.setattr(platformdirs, "user_cache_path", lambda *_, **__: tmp_path / "cache")
-    fake = bucket.install(monkeypatch, {})
-    fake.store_folder("b/voc", with_voc_names)
+def test_weak_labels_keeps_its_data_on_a_bucket(table_of, with_voc_names, bucket, new_machine):
+    bucket.store_folder("b/voc", with_voc_names)
     assert all_ran(table_of("weak_labels", "gs://b/voc", *quick("gs://b/runs"), "--only", "tree"))
-    kept = fake.objects["b/runs/data/boxes/ImageSets/Main/train.txt"][0].split()
-    labelled = {name.rpartition("/")[2] for name in fake.objects if "/data/labels/" in name}
+    kept = bucket.objects["b/runs/data/boxes/ImageSets/Main/train.txt"][0].split()
+    labelled = {name.rpartition("/")[2] for name in bucket.objects if "/data/labels/" in name}
     assert kept and labelled and len(kept) + len(labelled) == 30
