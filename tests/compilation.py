@@ -15,7 +15,7 @@ import pytest
 
 UNOPTIMISED = "JAX_DISABLE_MOST_OPTIMIZATIONS"
 AS_USERS_DO = {UNOPTIMISED: "False", "XLA_FLAGS": ""}
-"""The environment of a process that is spared nothing."""
+"""The environment of a process that compiles as it would for a user."""
 
 
 def make_quick():
@@ -29,8 +29,10 @@ def make_quick():
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(shared.name, "compiled"))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
     os.environ[UNOPTIMISED] = "True"
+    os.environ["PJRT_NPROC"] = "1"  # The other workers have the other cores.
+    os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")  # Far fewer page faults.
     flags = [
-        "--xla_cpu_parallel_codegen_split_count=1",  # The other workers have the other cores.
+        "--xla_cpu_parallel_codegen_split_count=1",
         "--xla_backend_optimization_level=1",  # For `optimised`.
         "--xla_llvm_disable_expensive_passes=true",
     ]
@@ -51,3 +53,22 @@ def optimised():
             yield
         finally:
             jax.config.update(UNOPTIMISED.lower(), True)
+
+
+def repeat_first_weights(monkeypatch):
+    """A kernel then starts as seven filters, repeated. Unoptimised, drawing all takes seconds."""
+    import flax.linen as nn
+    import jax.numpy as jnp
+
+    scaled = nn.initializers.variance_scaling
+
+    def repeating(*arguments, **options):
+        whole = scaled(*arguments, **options)
+
+        def init(key, shape, dtype=jnp.float32):
+            few = whole(key, (*shape[:-1], min(shape[-1], 7)), dtype)  # It has the same fan-in.
+            return jnp.tile(few, -(-shape[-1] // 7))[..., : shape[-1]]
+
+        return init
+
+    monkeypatch.setattr(nn.initializers, "variance_scaling", repeating)

@@ -6,11 +6,13 @@ import pytest
 import detect
 from detect import settings
 from detect.catalogue import shipped_configs
+from tests.compilation import repeat_first_weights
 from tests.helpers import read_metrics
 
 
 @pytest.mark.parametrize("name", shipped_configs())
-def test_two_steps(name, photos, class_folders, tmp_path):
+def test_two_steps(name, photos, class_folders, tmp_path, monkeypatch):
+    repeat_first_weights(monkeypatch)
     config = settings.load(name)
     overrides = {"pretrained": "none", "model.image_size": 64, "train.multi_scale": ()}
     overrides |= {"train.steps": 2, "train.batch_size": 2, "train.log_every": 1}
