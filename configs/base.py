@@ -44,6 +44,7 @@ def get_config() -> ConfigDict:
         clip_norm=0.0,  # 0 is off.
         average_decay=0.0,  # Of the moving average of the weights. 0 is off.
         freeze=(),  # Such as ("backbone/conv1_*",).
+        backbone_rate=None,  # A factor on the backbone's learning rate.
         precision="auto",  # bfloat16 on accelerators, float32 on the CPU.
         platform=None,  # "cpu", "gpu" or "tpu" refuses any other.
         log_every=100,

@@ -1,4 +1,4 @@
-"""The most accurate recipe here, for your own data and about five minutes of one large GPU.
+"""The most accurate recipe here, for your own photographs and under five minutes of one large GPU.
 
 detect train --config=finetune_best --data=FOLDER --workdir=runs/best
 """
@@ -11,7 +11,8 @@ from detect.configs import component, finetune, yolov2_quick
 def get_config() -> ConfigDict:
     config = finetune.get_config()
     config.augment = yolov2_quick.get_config().augment
-    config.model.backbone = component("detect.nets:ResNet50")
+    config.augment.expand = 2.0
+    config.model.backbone = component("detect.nets:DINOv2")
     config.model.head.filters = 256
     config.optimizer.learning_rate = 1e-3
     config.train.average_decay = 0.999

@@ -168,5 +168,7 @@ def _check_values(config: Config) -> None:
     seed, decay = flat["seed"], flat["train.average_decay"]
     require("seed", type(seed) is int and 0 <= seed < 2**32, "a whole number from 0 to 2**32 - 1")
     require("train.average_decay", is_number(decay) and 0 <= decay < 1, "at least 0 and below 1")
+    rate = flat["train.backbone_rate"]
+    require("train.backbone_rate", rate is None or (is_number(rate) and rate > 0), "above 0")
     for key in ("optimizer.learning_rate", "train.clip_norm", "train.checkpoint_minutes"):
         require(key, is_number(flat[key]) and flat[key] >= 0, "a number, at least 0")

@@ -4,20 +4,10 @@ The first four variants each add to the one before, and the rest each change the
 scored on pictures held out of the training split, and none looks at the test split.
 """
 
-import optax
 from sizes import NO_ZOOM_OUT, SHRUNK
 
 from detect.cli.experiment import main
-from detect.engine import adamw
 from detect.sweeps import Variant
-
-
-def slower_backbone(learning_rate, *, factor=0.3, weight_decay=0.05):
-    def in_backbone(params):
-        return {name: name == "backbone" for name in params}
-
-    plain = adamw(learning_rate, weight_decay=weight_decay)
-    return optax.chain(plain, optax.masked(optax.scale(factor), in_backbone))
 
 
 def variants(args):
@@ -26,6 +16,8 @@ def variants(args):
     fine = start | {"model.head": head, "model.stride": 16, "model.anchors": 3}
     iou = fine | {"loss": {"fn": "detect.losses:iou_loss"}}
     several = iou | {"model.centres": "anchor"}
+    tiny = {"width": 64, "taps": (1,)} if args.size == "quick" else {}
+    transformer = several | {"model.backbone": {"fn": "detect.nets:DINOv2", **tiny}}
     changes = {
         "yolov2_quick": start,
         "Finer grid": fine,
@@ -35,8 +27,10 @@ def variants(args):
         "Deeper head": several | {"model.head.depth": 3},
         "Weight averaging": several | {"train.average_decay": 0.999},
         "No zoom out": several | NO_ZOOM_OUT,
-        "Slower backbone": several | {"optimizer.fn": slower_backbone},
+        "Slower backbone": several | {"train.backbone_rate": 0.3},
         "ResNet-50": several | {"model.backbone.fn": "detect.nets:ResNet50"},
+        "DINOv2, frozen": transformer | {"train.freeze": ["backbone"]},
+        "DINOv2": transformer | {"train.freeze": ["backbone/stem*", "backbone/block[1-6]"]},
     }
     return [Variant(name, "yolov2_quick", own) for name, own in changes.items()]
 

@@ -6,17 +6,19 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from detect import settings
+from detect import assemble, settings
 from detect.assemble.choices import training_sizes
+from detect.engine import devices
 from detect.models import build, store
 from detect.models.spec import output_shapes
 from tests.helpers import TINY, cli_json, flags, read_metrics, refusal, spec_of
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("family", ["yolov1", "yolov2"])
-def test_each_family_learns_the_demo_data(family, tmp_path):
-    assert cli_json("train", f"--config={family}_demo", f"--workdir={tmp_path}")["map"] >= 0.7
+@pytest.mark.parametrize(("family", "steps"), [("yolov1", 1000), ("yolov2", 500)])
+def test_each_family_learns_the_demo_data(family, steps, tmp_path):
+    words = f"--config={family}_demo", f"--workdir={tmp_path}", f"--config.train.steps={steps}"
+    assert cli_json("train", *words)["map"] >= 0.7
     tags = EventAccumulator(str(tmp_path)).Reload().Tags()
     assert set(tags["scalars"]) >= {"class_loss", "object_loss", "noobject_loss", "coord_loss"}
     if family == "yolov1":
@@ -32,7 +34,7 @@ def test_multi_scale_sizes_are_darknets():
         assert training_sizes(settings.load(name)) == [(side, side) for side in range(320, 609, 32)]
 
 
-@pytest.mark.parametrize("backbone", ["ResNet18", "ResNet50", "VGG16", "darknet19"])
+@pytest.mark.parametrize("backbone", ["DINOv2", "ResNet18", "ResNet50", "VGG16", "darknet19"])
 @pytest.mark.parametrize(
     ("config", "cells"), [("ssd300_voc", 38), ("yolov1_voc", 1), ("yolov2_voc", 13)]
 )
@@ -48,7 +50,9 @@ def test_a_config_says_where_to_get_its_weights(photos, tmp_path):
 
 
 @pytest.mark.optimised
-def test_a_classifier_learns_goes_on_larger_and_starts_a_detector(photos, class_folders, tmp_path):
+def test_a_classifier_learns_goes_on_larger_and_starts_a_detector(
+    photos, class_folders, demo_run, tmp_path
+):
     small = {
         "model.backbone.fn": "detect.nets:small_darknet",
         "model.backbone.filters": (16, 32, 48, 64),
@@ -77,7 +81,8 @@ def test_a_classifier_learns_goes_on_larger_and_starts_a_detector(photos, class_
         "darknet19_imagenet",
         "a",
         "drawn:labels",
-        *flags(classify | {"model.image_size": 64, "train.steps": 1400}),
+        f"--init={demo_run}",
+        *flags(classify | {"model.image_size": 64, "train.steps": 250}),
     )
     assert 0.5 < scores["top1"] < scores["top5"]  # Chance is 1 in 6.
     larger = flags(
@@ -109,6 +114,25 @@ def test_finetune_stores_its_choices_and_resumes_with_them(photos, from_hub, tmp
     assert np.shape(chosen["model"]["anchors"]) == (3, 2) and chosen["train"]["freeze"]
     cli_json(*command)  # It does not choose a length again.
     assert read_metrics(tmp_path)[-1]["step"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "accelerator", "rate", "frozen"),
+    [
+        ("finetune_best", {}, False, 0.015, ["backbone"]),
+        ("finetune_best", {}, True, 0.015, ["backbone/stem*", "backbone/block[1-6]"]),
+        ("finetune_best", {"pretrained": "none"}, False, 1, []),
+        ("finetune", {}, True, 1, []),
+        ("ssd300_quick", {"model.backbone.fn": "detect.nets:DINOv2"}, True, 0.015, []),
+    ],
+)
+def test_a_pretrained_transformer_learns_slowly_in_any_config(
+    name, overrides, accelerator, rate, frozen, photos, monkeypatch
+):
+    monkeypatch.setattr(devices, "is_accelerator", lambda: accelerator)
+    config = settings.load(name, overrides | {"data.sources": [photos]})
+    plan = assemble.plan(assemble.resolve(config, assemble.read_data(config)))
+    assert (plan.rates, plan.freeze) == ({"backbone": rate}, frozen)
 
 
 def test_finetuning_follows_the_model_that_it_starts_from(photos, demo_run, tmp_path):

@@ -46,6 +46,7 @@ def test_typed_overrides_take_their_keys_type(key, text, value):
         ("train.steps", "many", "takes a number"),
         ("train.steps", "2.5", "a whole number"),
         ("train.batch_size", "0", "at least 1"),
+        ("train.backbone_rate", "0", "above 0"),
         ("loss.fn", "detect.losses:sdd_loss", "Did you mean ssd_loss"),
         ("loss.fn", "nowhere:loss", "Cannot import"),
     ],

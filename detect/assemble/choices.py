@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from detect import components, ops
-from detect.assemble import anchoring
+from detect.assemble import anchoring, backbones
 from detect.assemble.sources import Data, learnable
 from detect.assemble.starts import suited_to_start
 from detect.data import Samples
@@ -44,6 +44,7 @@ def resolve(config: Config, found: Data) -> Config:
         model["tree"] = found.taxonomy.to_spec(np.unique(samples.labels).tolist())
     classifying = bool((samples.image_labels >= 0).all())
     _require_suitable_labels(config, classifying)
+    care = backbones.care(config)
 
     # In order, since later choices read earlier ones.
     choices: dict[str, Callable[[], Any]] = {
@@ -51,11 +52,12 @@ def resolve(config: Config, found: Data) -> Config:
         "model.stride": lambda: _stride(samples, model["image_size"]),
         "model.head.finest": lambda: model["stride"],
         "train.batch_size": lambda: _batch_size(len(samples), train["micro_batches"], fast),
-        "train.steps": lambda: _steps(len(samples), train["batch_size"], model["image_size"], fast),
+        "train.steps": lambda: _steps(config, len(samples), care.cost, fast),
         "train.eval_every": lambda: math.ceil(train["steps"] / 6),
         "train.checkpoint_every": lambda: train["eval_every"],
         "train.log_every": lambda: min(math.ceil(train["steps"] / 24), 100),
-        "train.freeze": lambda: _early_layers(config) if not fast else [],
+        "train.freeze": lambda: [*care.frozen[fast]],
+        "train.backbone_rate": lambda: care.rate,
         "data.canvas": lambda: round(CANVAS_OVER_INPUT * max(map(max, training_sizes(config)))),
         "data.max_boxes": lambda: box_capacity(samples),
         "eval.metric": lambda: "top1" if classifying else found.first_source.default_metric,
@@ -125,17 +127,11 @@ def _batch_size(pictures: int, micro_batches: int, fast: bool) -> int:
     return parts * math.ceil(wanted / parts)
 
 
-def _steps(pictures: int, batch_size: int, image_size: Any, fast: bool) -> int:
+def _steps(config: Config, pictures: int, cost: float, fast: bool) -> int:
     budget = MOST_PIXELS_FOR_EACH_DEVICE[fast] * (jax.device_count() if fast else 1)
-    affordable = budget / math.prod(as_size(image_size))
-    return max(round(min(EPOCHS[fast] * pictures, affordable) / batch_size), FEWEST_STEPS[fast])
-
-
-def _early_layers(config: Config) -> list[str]:
-    """A pretrained ResNet's largest maps, which cost a CPU most and need to change least."""
-    pretrained = config["init"] or config["pretrained"] != "none"
-    resnet = config["model"].get("backbone", {}).get("fn", "").startswith("detect.nets:ResNet")
-    return ["backbone/stem*", "backbone/stage1_*"] if pretrained and resnet else []
+    affordable = budget / cost / math.prod(as_size(config["model"]["image_size"]))
+    seen = min(EPOCHS[fast] * pictures, affordable)
+    return max(round(seen / config["train"]["batch_size"]), FEWEST_STEPS[fast])
 
 
 def _anchors(config: Config, samples: Samples) -> list[list[float]]:

@@ -83,6 +83,7 @@ def plan(config: Config) -> Plan:
     return Plan(
         optimizer=components.bind(config["optimizer"]),
         schedule=lambda step: rate * schedule(step, section["steps"]),
+        rates={"backbone": factor} if (factor := section["backbone_rate"]) else {},
         seed=config["seed"],
         select_by="top1" if config["eval"]["metric"] == "top1" else "map",
         **shared,

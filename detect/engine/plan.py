@@ -1,7 +1,7 @@
 """The settings of a training run."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import optax
 from jaxtyping import Array
@@ -22,6 +22,7 @@ class Plan:
         average_decay: Evaluation and the model use a moving average of the weights with this
             decay, unless that is 0.
         freeze: Patterns for the parameters that do not change, as for `variables.matches`.
+        rates: Factors on the learning rate, each for the parameters that its pattern matches.
         log_every: Steps between entries in the logs.
         eval_every: Steps between evaluations, each of which is also saved.
         checkpoint_every: Steps between checkpoints.
@@ -39,6 +40,7 @@ class Plan:
     clip_norm: float = 0.0
     average_decay: float = 0.0
     freeze: Sequence[str] = ()
+    rates: Mapping[str, float] = dataclasses.field(default_factory=dict)
     log_every: int = 100
     eval_every: int = 1000
     checkpoint_every: int = 1000

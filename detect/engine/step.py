@@ -82,6 +82,9 @@ def _applied(plan: Plan, state: State, grads: Tree, norm: Array, stats: Tree) ->
     if plan.clip_norm:
         grads = optax.tree.scale(plan.clip_norm / jnp.maximum(norm, plan.clip_norm), grads)
     updates, optimizer = _optimizer(plan, state.params).update(grads, state.optimizer, state.params)
+    for pattern, factor in plan.rates.items():
+        slowed = optax.masked(optax.scale(factor), variables.mask(updates, [pattern]))
+        updates, _ = slowed.update(updates, slowed.init(updates))
     params, average = optax.apply_updates(state.params, updates), state.average
     if average is not None:
         # The decay starts low, so that the average soon forgets the random start.

@@ -1,4 +1,4 @@
-"""ImageNet backbones from timm's and torchvision's safetensors files."""
+"""Pretrained backbones from timm's and torchvision's safetensors files."""
 
 import re
 from collections.abc import Mapping
@@ -8,10 +8,12 @@ import numpy as np
 
 from detect.errors import UserError
 from detect.interop.state_dicts import read_state_dict
+from detect.nets.vit import PATCH, POSITIONS
 
 Arrays = Mapping[str, np.ndarray]
 
 HUB_MODELS = {
+    "detect.nets:DINOv2": "timm/vit_small_patch14_dinov2.lvd142m",
     "detect.nets:ResNet18": "timm/resnet18.a1_in1k",
     "detect.nets:ResNet50": "timm/resnet50.a1_in1k",
     "detect.nets:VGG16": "timm/vgg16.tv_in1k",
@@ -22,6 +24,16 @@ VGG_CONVOLUTIONS = {
     f"conv{stage}_{layer}": f"features.{index}"
     for stage, indices in enumerate([(0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28)], 1)
     for layer, index in enumerate(indices, 1)
+}
+TOKENS = 1 + POSITIONS**2
+"""The positions that DINOv2 stores. Its relatives with the same names have other numbers."""
+DINOV2_LAYERS = {
+    "attention_norm": "norm1",
+    "qkv": "attn.qkv",
+    "attention_out": "attn.proj",
+    "mlp_norm": "norm2",
+    "mlp_in": "mlp.fc1",
+    "mlp_out": "mlp.fc2",
 }
 
 
@@ -52,7 +64,9 @@ def read_backbone(path: Path, *, fc: bool = True) -> dict[str, np.ndarray]:
         return _vgg16(state, fc)
     if "layer4.0.conv1.weight" in state:
         return _resnet(state)
-    raise UserError(f"{path} does not hold a timm or torchvision VGG-16 or ResNet.")
+    if "blocks.0.ls1.gamma" in state and np.shape(state.get("pos_embed", ()))[1:2] == (TOKENS,):
+        return _dinov2(state)
+    raise UserError(f"{path} does not hold a timm or torchvision VGG-16, ResNet or DINOv2.")
 
 
 def _convolution(name: str, kernel: np.ndarray, bias: np.ndarray | None) -> dict[str, np.ndarray]:
@@ -97,3 +111,33 @@ def _resnet(state: Arrays) -> dict[str, np.ndarray]:
             f"stats/backbone/{ours}_norm/variance": state[f"{norm}.running_var"],
         }
     return arrays
+
+
+def _dinov2(state: Arrays) -> dict[str, np.ndarray]:
+    def layer(ours: str, theirs: str) -> dict[str, np.ndarray]:
+        weight = state[f"{theirs}.weight"]
+        name = "scale" if weight.ndim == 1 else "kernel"
+        return {f"{ours}/{name}": weight.T, f"{ours}/bias": state[f"{theirs}.bias"]}
+
+    kernel, positions = state["patch_embed.proj.weight"], state["pos_embed"][0]
+    # With this, a patch of 16 pixels is read as if it had been shrunk to the 14 of the weights.
+    shrink = _area_weights(PATCH, kernel.shape[-1])
+    kernel = np.einsum("fcyx,yi,xj->ijcf", kernel, shrink, shrink, optimize=True)
+    arrays = layer("norm", "norm") | {
+        "stem/kernel": kernel.reshape(-1, kernel.shape[-1]),
+        "stem/bias": state["patch_embed.proj.bias"],
+        "stem_token": state["cls_token"][0, 0] + positions[0],
+        "stem_positions": positions[1:].reshape(POSITIONS, POSITIONS, -1),
+    }
+    for block in range(sum(key.endswith("ls1.gamma") for key in state)):
+        ours, theirs = f"block{block + 1}", f"blocks.{block}"
+        arrays[f"{ours}/attention_gain"] = state[f"{theirs}.ls1.gamma"]
+        arrays[f"{ours}/mlp_gain"] = state[f"{theirs}.ls2.gamma"]
+        for name, their_name in DINOV2_LAYERS.items():
+            arrays |= layer(f"{ours}/{name}", f"{theirs}.{their_name}")
+    return {f"params/backbone/{path}": array for path, array in arrays.items()}
+
+
+def _area_weights(before: int, after: int) -> np.ndarray:
+    """The (after, before) matrix that resizes a row of pixels by averaging over their areas."""
+    return np.eye(before).repeat(after, axis=0).reshape(after, before, before).mean(axis=1)

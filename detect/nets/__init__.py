@@ -14,9 +14,11 @@ from detect.nets.network import Network
 from detect.nets.resnet import ResNet18, ResNet50
 from detect.nets.ssd import SSDHead
 from detect.nets.vgg import VGG16
+from detect.nets.vit import DINOv2
 
 __all__ = [
     "VGG16",
+    "DINOv2",
     "Darknet",
     "DarknetHead",
     "Network",

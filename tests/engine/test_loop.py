@@ -120,6 +120,12 @@ def test_frozen_layers_do_not_even_decay(tmp_path):
     assert (first["0/out/kernel"] != last["0/out/kernel"]).all()
 
 
+@pytest.mark.parametrize(("pattern", "moved"), [("w", 0.05), ("other", 0.5)])
+def test_a_rate_slows_what_it_matches_even_under_adam(pattern, moved, tmp_path):
+    (weights,) = train(slope_task([3]), tmp_path, steps=1, optimizer=adamw, rates={pattern: 0.1})
+    assert_allclose(weights["0/w"], -moved, rtol=1e-4)
+
+
 def test_clipping_and_averaging(tmp_path):
     (weights,) = train(slope_task([1, 100]), tmp_path, steps=2, clip_norm=4.0, average_decay=0.15)
     after_one = 0.1 * 0 + 0.9 * -0.5  # The decay starts at 1 / 10.

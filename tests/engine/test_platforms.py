@@ -20,6 +20,7 @@ from detect.inference import Pipeline
         "yolov2_voc_darknet",
         "yolo9000_quick",
         "darknet19_imagenet",
+        "finetune_best",
     ],
 )
 def test_lowering(name, photos, class_folders, monkeypatch):
@@ -36,7 +37,9 @@ def test_lowering(name, photos, class_folders, monkeypatch):
         overrides |= {"data.label_sources": [class_folders], "data.tree": "drawn:tree"}
     config = settings.load(name, overrides | {"data.keep_on_device": False})
     found = assemble.read_data(config)
-    config = assemble.resolve(config, found)
+    with monkeypatch.context() as patch:
+        patch.setattr(devices, "is_accelerator", lambda: True)
+        config = assemble.resolve(config, found)
     task, plan = (
         assemble.task(config, found.splits, None, assemble.evaluator(config)),
         assemble.plan(config),

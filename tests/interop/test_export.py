@@ -35,6 +35,8 @@ SPECS = {
     "ssd on vgg": SSD | {"backbone": {"fn": "detect.nets:VGG16"}, "clip_boxes": True},
     "yolov2 on resnet": YOLOV2
     | {"backbone": {"fn": "detect.nets:ResNet18"}, "head": {"fn": "detect.nets:pyramid_head"}},
+    "yolov2 on a transformer": YOLOV2
+    | {"backbone": {"fn": "detect.nets:DINOv2", "width": 128, "taps": [1, 2]}},
     "yolov1": {
         "fn": "detect.models:yolov1",
         "backbone": SMALL,
@@ -135,7 +137,7 @@ for path in folder.glob("*.stablehlo"):
 
 def test_stablehlo_finds_what_predict_does_without_detect(photographs, tmp_path):
     prepared = {}
-    for name in ("ssd", "yolov1", "yolov2 as darknet", "yolo9000"):
+    for name in ("ssd", "yolov1", "yolov2 as darknet", "yolov2 on a transformer", "yolo9000"):
         out = tmp_path / f"{name}.stablehlo"
         cli_json("export", save_model(tmp_path / name, name), "--format=stablehlo", f"--out={out}")
         with zipfile.ZipFile(out) as archive:

@@ -1,10 +1,28 @@
+import cv2
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
-from detect import UserError
+from detect import UserError, data, nets, variables
 from detect.interop import timm
+from detect.models import build
+from detect.models.spec import variable_shapes
+from tests.helpers import spec_of
+from tests.oracles import vit
+
+
+@pytest.mark.parametrize("backbone", timm.HUB_MODELS)
+def test_the_hubs_weights_fill_their_backbone(backbone, from_hub):
+    model = build(
+        **spec_of("yolov2_quick", 1, {"model.backbone.fn": backbone, "model.anchors": [(9, 9)]})
+    )
+    wanted = variables.flatten(variable_shapes(model))
+    arrays = timm.read_backbone(from_hub(timm.HUB_MODELS[backbone]))
+    assert {path: x.shape for path, x in arrays.items()} == {
+        path: x.shape for path, x in wanted.items() if "/backbone/" in path
+    }
 
 
 def test_vgg_is_decimated(from_hub):
@@ -19,10 +37,29 @@ def test_vgg_is_decimated(from_hub):
     assert len(timm.read_backbone(path, fc=False)) == len(arrays) - 4
 
 
+def test_dinov2_sees_a_picture_as_its_source_sees_one_of_seven_eighths_the_size(
+    from_hub, reference_data
+):
+    path = from_hub(timm.HUB_MODELS["detect.nets:DINOv2"])
+    weights = {"params": variables.unflatten(timm.read_backbone(path))["params"]["backbone"]}
+    network, photograph = nets.DINOv2(), data.decode(reference_data / "darknet/data/dog.jpg")
+    image = np.float32(cv2.resize(photograph, (80, 48), interpolation=cv2.INTER_AREA))
+    smaller = cv2.resize(image, (70, 42), interpolation=cv2.INTER_AREA)
+    blocks = vit.block_outputs(
+        safetensors.numpy.load_file(path), (smaller - network.mean) / network.std
+    )
+
+    maps = jax.jit(network.apply)(weights, image[None])
+    assert_allclose(maps[16][0], np.dstack([blocks[7], blocks[9], blocks[11]]), atol=1e-3)
+    assert_array_equal(maps[8][:, 1::2, ::2], maps[16])
+
+
 def test_other_files_are_refused(tmp_path):
     (page := tmp_path / "page.safetensors").write_text("<html>Sign in</html>", "utf-8")
     with pytest.raises(UserError, match="not a whole safetensors file"):
         timm.read_backbone(page)
-    safetensors.numpy.save_file({"x": np.zeros(1)}, page)
-    with pytest.raises(UserError, match="does not hold"):
-        timm.read_backbone(page)
+    relative = {"blocks.0.ls1.gamma": np.zeros(4), "pos_embed": np.zeros((1, 196, 4))}
+    for state in ({"x": np.zeros(1)}, relative):
+        safetensors.numpy.save_file(state, page)
+        with pytest.raises(UserError, match="does not hold"):
+            timm.read_backbone(page)
