@@ -25,8 +25,9 @@ def unavailable(reason):
 
 
 @pytest.fixture(autouse=True)
-def compiling(request):
+def compiling(request, monkeypatch):
     """Tests that train in earnest are marked optimised."""
+    compilation.forget_less_often(monkeypatch)
     marked = request.node.get_closest_marker("optimised")
     with compilation.optimised() if marked else contextlib.nullcontext():
         yield

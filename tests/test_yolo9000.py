@@ -97,8 +97,9 @@ def test_the_hierarchical_classifier(class_folders, tmp_path):
 
 
 def test_the_full_config_takes_a_step_on_darknets_tree(
-    reference_data, photos, class_folders, tmp_path
+    reference_data, photos, class_folders, tmp_path, monkeypatch
 ):
+    compilation.repeat_first_weights(monkeypatch)
     (tmp_path / "shapes.map").write_text("5177\n3768\n9000\n", "utf-8")
     overrides = {"pretrained": "none", "data.map": tmp_path / "shapes.map", "model.image_size": 64}
     overrides |= {

@@ -144,11 +144,12 @@ def test_other_work_is_never_overwritten(photos, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It counts Linux's memory mappings.")
-def test_a_run_leaves_no_compiled_programs_mapped(finished, photos, tmp_path):
+def test_a_run_leaves_no_compiled_programs_mapped(finished, photos, tmp_path, monkeypatch):
     def mappings():
         gc.collect()
         return Path("/proc/self/maps").read_bytes().count(b"\n")
 
+    monkeypatch.undo()  # Of `forget_less_often`.
     jax.clear_caches()
     before = mappings()
     cli_json(*command(photos, tmp_path))

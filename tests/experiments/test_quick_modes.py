@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from detect.data import drawn
+from tests.compilation import repeat_first_weights
 from tests.helpers import ROOT, write_voc
 
 AS_VOC = dict(zip(drawn.CLASSES, ("bird", "bus", "car", "cat", "dog", "person"), strict=True))
@@ -15,6 +16,7 @@ AS_VOC = dict(zip(drawn.CLASSES, ("bird", "bus", "car", "cat", "dog", "person"),
 def table_of(monkeypatch, capsys):
     """Runs a script in this process, and gives its table's rows by their first cell."""
     monkeypatch.syspath_prepend(ROOT / "experiments")
+    repeat_first_weights(monkeypatch)
 
     def run(name, data, *words):
         words = f"--data={data}", *words
