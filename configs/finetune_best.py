@@ -13,7 +13,7 @@ def get_config() -> ConfigDict:
     config.augment = yolov2_quick.get_config().augment
     config.augment.expand = 2.0
     config.model.backbone = component("detect.nets:DINOv2")
-    config.model.head.filters = 256
+    config.model.head.filters, config.model.head.context = 256, 9
     config.optimizer.learning_rate = 1e-3
     config.train.average_decay = 0.999
     return config

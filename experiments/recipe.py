@@ -1,6 +1,6 @@
 """Which of the ideas that came after the papers earn a place in `finetune_best`?
 
-The first four variants each add to the one before, and the rest each change the fourth. All are
+The first four variants each add to the one before, and the rest start from the fourth. All are
 scored on pictures held out of the training split, and none looks at the test split.
 """
 
@@ -18,6 +18,7 @@ def variants(args):
     several = iou | {"model.centres": "anchor"}
     tiny = {"width": 64, "taps": (1,)} if args.size == "quick" else {}
     transformer = several | {"model.backbone": {"fn": "detect.nets:DINOv2", **tiny}}
+    frozen = transformer | {"train.freeze": ["backbone"]}
     changes = {
         "yolov2_quick": start,
         "Finer grid": fine,
@@ -29,7 +30,8 @@ def variants(args):
         "No zoom out": several | NO_ZOOM_OUT,
         "Slower backbone": several | {"train.backbone_rate": 0.3},
         "ResNet-50": several | {"model.backbone.fn": "detect.nets:ResNet50"},
-        "DINOv2, frozen": transformer | {"train.freeze": ["backbone"]},
+        "DINOv2, frozen": frozen,
+        "DINOv2, frozen, with context": frozen | {"model.head.context": 9},
         "DINOv2": transformer | {"train.freeze": ["backbone/stem*", "backbone/block[1-6]"]},
     }
     return [Variant(name, "yolov2_quick", own) for name, own in changes.items()]

@@ -119,14 +119,19 @@ def yolov2_head(
     return [*layers, block(filters, 3)]
 
 
-def pyramid_head(filters: int = 256, depth: int = 1, finest: int = 16) -> list[Layer]:
+def pyramid_head(
+    filters: int = 256, depth: int = 1, finest: int = 16, context: int = 0
+) -> list[Layer]:
     """A head for a grid at the stride `finest`, which suits small and crowded objects.
 
     From stride 32 down, each map is enlarged and joined to the backbone's next one. `depth` 3 x 3
-    convolutions of `filters` follow.
+    convolutions of `filters` follow. Unless `context` is 0, a narrow branch with a kernel of that
+    odd size joins at stride 16, so that a cell sees as far as the edges of a large object.
     """
     layers = [route(32), conv(filters, 1)]
     for stride in (16, 8, 4):
         if stride >= finest:
             layers += [upsample(), route(-1, stride), conv(filters, 1)]
+            if context and stride == 16:
+                layers += [conv(filters // 4, 1), conv(filters // 2, context), route(-1, -3)]
     return layers + [conv(filters, 3)] * depth
