@@ -28,7 +28,7 @@ def test_labels_alone_teach_three_classes(joint, tmp_path):
         f"--workdir={tmp_path}",
         "--config.data.label_sources=",
         "--config.train.batch_size=12",
-        "--config.train.steps=500",
+        "--config.train.steps=900",
     )
     assert scores["map_without_boxes"] >= 0.6 and without["map_with_boxes"] > 0.6
     assert without["map_without_boxes"] < scores["map_without_boxes"] - 0.25

@@ -10,6 +10,8 @@ from tests.cluster.processes import PATIENCE, free_address
 from tests.experiments.world import finish, write
 from tests.test_sweeps import VARIANTS
 
+pytestmark = pytest.mark.experiment
+
 SCRIPT = """
 import os
 from pathlib import Path

@@ -9,6 +9,8 @@ from detect.data import drawn
 from tests.compilation import repeat_first_weights
 from tests.helpers import ROOT, write_voc
 
+pytestmark = pytest.mark.experiment
+
 AS_VOC = dict(zip(drawn.CLASSES, ("bird", "bus", "car", "cat", "dog", "person"), strict=True))
 
 
