@@ -1,4 +1,4 @@
-"""The most accurate recipe here, for your own photographs and under five minutes of one large GPU.
+"""The most accurate recipe here on everyday photographs, sized for five minutes of one large GPU.
 
 detect train --config=finetune_best --data=FOLDER --workdir=runs/best
 """

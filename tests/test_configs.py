@@ -44,6 +44,16 @@ def test_any_backbone_goes_under_any_head(backbone, config, cells):
     assert (outputs[0] if config == "ssd300_voc" else outputs).shape[:2] == (cells, cells)
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [("head.context", 8, "odd"), ("backbone.width", 100, "of 64"), ("backbone.taps", (), "from 1")],
+)
+def test_a_network_that_cannot_be_built_is_refused(key, value, message, photos, tmp_path):
+    words = flags({f"model.{key}": value, "pretrained": "none"})
+    words += "--config=finetune_best", f"--data={photos}", f"--workdir={tmp_path}"
+    assert message in refusal("train", *words)
+
+
 def test_a_config_says_where_to_get_its_weights(photos, tmp_path):
     message = refusal("train", "--config=yolov2_voc", f"--data={photos}", f"--workdir={tmp_path}")
     assert "darknet19_448.conv.23" in message and "--config.pretrained=none" in message

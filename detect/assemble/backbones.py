@@ -22,7 +22,7 @@ class Care(NamedTuple):
 
 # The largest maps cost a CPU most, and need to change least.
 RESNET = Care(frozen={False: ["backbone/stem*", "backbone/stage1_*"], True: []})
-# At the head's rate a transformer forgets what it knew. Training half of it doubles a step's cost.
+# A higher rate does it more harm than good. Training half of it doubles a step's cost.
 DINOV2 = Care(0.015, 2.4, {False: ["backbone"], True: ["backbone/stem*", "backbone/block[1-6]"]})
 
 KNOWN = {

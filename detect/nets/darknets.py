@@ -128,6 +128,8 @@ def pyramid_head(
     convolutions of `filters` follow. Unless `context` is 0, a narrow branch with a kernel of that
     odd size joins at stride 16, so that a cell sees as far as the edges of a large object.
     """
+    if context and context % 2 == 0:
+        raise UserError(f"The head's context is {context}, but must be odd, or 0 for none.")
     layers = [route(32), conv(filters, 1)]
     for stride in (16, 8, 4):
         if stride >= finest:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from detect.errors import UserError
 from detect.nets.layers import IMAGENET_MEAN, IMAGENET_STD, Map, Maps, standardise
 from detect.ops.folding import space_to_depth
 
@@ -56,8 +57,7 @@ class DINOv2(nn.Module):
 
     Attributes:
         width: Of each token, and a multiple of 64.
-        taps: The blocks whose tokens make up the map. The last one ends the network, and earlier
-            ones know better where things are.
+        taps: The blocks whose tokens make up the map. The last one ends the network.
         mean: Subtracted from RGB in 0 to 255.
         std: Divides the difference.
     """
@@ -69,6 +69,11 @@ class DINOv2(nn.Module):
 
     @nn.compact
     def __call__(self, images: Map, keys: Array | None = None) -> Maps:
+        if self.width % HEAD_WIDTH or min(self.taps, default=0) < 1:
+            raise UserError(
+                f"DINOv2 needs a width that is a multiple of {HEAD_WIDTH}, and taps that count "
+                f"blocks from 1. It has {self.width} and {list(self.taps)}."
+            )
         to_whole_patches = [(0, -side % PATCH) for side in images.shape[1:3]]
         x = jnp.pad(standardise(images, self.mean, self.std), [(0, 0), *to_whole_patches, (0, 0)])
         x = nn.Dense(self.width, dtype=images.dtype, name="stem")(space_to_depth(x, PATCH))
