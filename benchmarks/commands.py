@@ -15,7 +15,7 @@ def start_up(bench):
 
 def on_data(bench):
     for count in (100, 20_000):
-        data, of = photos.with_boxes(bench.scratch, count, 80, 7), f"{count:,} pictures"
+        data, of = photos.with_boxes(bench.scratch, count, 80, 7), f"{count:,} images"
         yield timed(bench, f"`detect check`, {of}", "check", data)
         yield timed(bench, f"`detect anchors -k 9`, {of}", "anchors", f"--data={data}", "-k", 9)
 
@@ -30,7 +30,7 @@ def on_a_model(bench):
     model = part(run, "workdir")
     for count in bench.pick((100, 20_000), (10, 500)):
         data = photos.with_boxes(bench.scratch, count)
-        work = f"`detect eval` of `finetune` at 224, {count:,} pictures"
+        work = f"`detect eval` of `finetune` at 224, {count:,} images"
         yield timed(bench, work, "eval", model, f"--data={data}")
     yield timed(bench, "`detect report`", "report", model)
     for kind in ("onnx", "stablehlo"):

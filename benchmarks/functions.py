@@ -174,9 +174,9 @@ def pure(bench):
 
 
 def as_in_training(fast):
-    from detect.engine import allocator
+    from detect.cli import process
 
-    with allocator.keeping_freed_memory():
+    with process.tuned():
         return convolutions(fast)
 
 

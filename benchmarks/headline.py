@@ -21,7 +21,7 @@ def measure(bench):
     ]
     rows[2] = rows[2]._replace(share=share(bench, cold, rows[2].ours, training=False))
 
-    one = attempt(bench.fresh, Peer.call, "one_picture", bench.fast)
+    one = attempt(bench.fresh, Peer.call, "one_image", bench.fast)
     peers = [
         bare(bench, yolo, bench.fast),
         Peer(bench, "torchvision", "train_ssd", large, bench.fast),
@@ -31,7 +31,7 @@ def measure(bench):
         name, theirs = peer.best()
         yield own._replace(peer=name, theirs=theirs)
     yield Row("SSD300 prediction, JPEG files", RATE, part(files, "rate"), name, theirs)
-    yield Row("SSD300, one picture", "ms", part(arrays, "one"), "torchvision, eager", one)
+    yield Row("SSD300, one image", "ms", part(arrays, "one"), "torchvision, eager", one)
     work = f"SSD300 training from JPEG files, batch {usual}"
     yield Row(work, RATE, part(warm, "rate"), "detect, from the device", part(cold, "rate"))
     yield Row("To the first step of SSD300, cold", "s", part(cold, "first"))

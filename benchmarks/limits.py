@@ -21,19 +21,19 @@ def hardware():
 
 
 def operations(config, training):
-    """Those of one picture in plain convolutions, for a run's resolved config."""
+    """Those of one image in plain convolutions, for a run's resolved config."""
     import jax
 
     jax.config.update("jax_platforms", "cpu")
 
-    from detect import variables
+    from detect.common import pytrees
     from detect.models import build
     from detect.models.spec import variable_shapes
     from detect.structures import as_size
 
     model = build(**config["model"])
     shapes = variable_shapes(model)
-    frozen = variables.mask(shapes["params"], config["train"]["freeze"])
+    frozen = pytrees.mask(shapes["params"], config["train"]["freeze"])
 
     def forward(params, stats, images):
         params = jax.tree.map(lambda x, no: jax.lax.stop_gradient(x) if no else x, params, frozen)

@@ -80,12 +80,12 @@ def predict_ssd(batch, half, compiled):
         return _rate(lambda: network(images), batch, [network.backbone, network.head], compiled)
 
 
-def one_picture(half):
+def one_image(half):
     """Milliseconds from an array on the host to boxes on the host."""
-    picture = torch.zeros(375, 500, 3, dtype=torch.uint8)
+    image = torch.zeros(375, 500, 3, dtype=torch.uint8)
     with _predicting(half) as network:
         return 1000 * seconds(
-            lambda: network([picture.to(DEVICE).permute(2, 0, 1) / 255])[0]["boxes"].cpu()
+            lambda: network([image.to(DEVICE).permute(2, 0, 1) / 255])[0]["boxes"].cpu()
         )
 
 

@@ -1,4 +1,4 @@
-"""Generated pictures that cost as much to decode as VOC's: 500 x 375, in about 90 kB of JPEG."""
+"""Generated images that cost as much to decode as VOC's: 500 x 375, in about 90 kB of JPEG."""
 
 import json
 import os
@@ -10,7 +10,7 @@ SIZE = (375, 500)
 DISTINCT = 64
 
 
-def picture(seed):
+def image(seed):
     """Noise with the spectrum of a photograph, which falls as 1 / frequency."""
     rng = np.random.default_rng(seed)
     octaves = (
@@ -20,13 +20,13 @@ def picture(seed):
     return np.uint8((128 + 19 * sum(map(np.atleast_3d, octaves))).clip(0, 255))
 
 
-def pictures(folder, count):
+def images(folder, count):
     """Fills a folder, unless it exists. Most files are links, which take no room."""
     if not folder.exists():
         folder.mkdir(parents=True)
         for index in range(count):
             if index % 50_000 < DISTINCT:  # A file can have only so many links.
-                content = cv2.imencode(".jpg", picture(index), [cv2.IMWRITE_JPEG_QUALITY, 90])[1]
+                content = cv2.imencode(".jpg", image(index), [cv2.IMWRITE_JPEG_QUALITY, 90])[1]
                 (folder / f"{index}.jpg").write_bytes(content)
             else:
                 os.link(folder / f"{index % DISTINCT}.jpg", folder / f"{index}.jpg")
@@ -37,7 +37,7 @@ def with_boxes(root, count, classes=20, boxes=3):
     """A COCO folder under `root`."""
     folder, rng = root / f"boxes-{count}-{classes}-{boxes}", np.random.default_rng(0)
     if not folder.exists():
-        pictures(folder, count)
+        images(folder, count)
         sizes = rng.uniform(0.2, 1, (count * boxes, 2)) * SIZE[::-1] / np.sqrt(boxes)
         corners = rng.uniform(size=sizes.shape) * (SIZE[::-1] - sizes)
         document = {
@@ -56,8 +56,8 @@ def with_boxes(root, count, classes=20, boxes=3):
 
 
 def with_labels(root, count, classes=20):
-    """A folder of pictures for each class, under `root`."""
+    """A folder of images for each class, under `root`."""
     folder = root / f"labels-{count}-{classes}"
     for label in range(classes):
-        pictures(folder / f"class{label}", max(count // classes, 1))
+        images(folder / f"class{label}", max(count // classes, 1))
     return folder

@@ -10,22 +10,22 @@ DETECTIONS = 20
 def in_python(model, count):
     import detect
 
-    detector, pictures = detect.load(model), [photos.picture(seed) for seed in range(8)]
-    threshold = float(detector(pictures[0], 0.0).scores[DETECTIONS])
-    many = (pictures * count)[:count]
+    detector, images = detect.load(model), [photos.image(seed) for seed in range(8)]
+    threshold = float(detector(images[0], 0.0).scores[DETECTIONS])
+    many = (images * count)[:count]
     return {
         "threshold": threshold,
-        "one": 1000 * seconds_for(lambda: detector(pictures[0], threshold)),
+        "one": 1000 * seconds_for(lambda: detector(images[0], threshold)),
         "rate": count / seconds_for(lambda: detector(many, threshold)),
     }
 
 
 def from_folder(bench, model, threshold):
-    """The seconds of a command for a few pictures, and the rate at which it takes further ones."""
+    """The seconds of a command for a few images, and the rate at which it takes further ones."""
     counts = bench.pick((32, 20_000), (1, 61))
     few, many = (
         bench.detect("predict", model, folder, f"--threshold={threshold}", "--json")[0]
-        for folder in [photos.pictures(bench.scratch / f"plain-{n}", n) for n in counts]
+        for folder in [photos.images(bench.scratch / f"plain-{n}", n) for n in counts]
     )
     return {"start": few, "rate": (counts[1] - counts[0]) / (many - few)}
 

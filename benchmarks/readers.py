@@ -18,17 +18,17 @@ from PIL import Image
 
 from detect import data, metrics
 
-SIDE = 96  # Reading looks at a JPEG's two ends, so small pictures cost what large ones do.
+SIDE = 96  # Reading looks at a JPEG's two ends, so small images cost what large ones do.
 NAMES = [f"class{n}" for n in range(80)]
-BOXES_PER_PICTURE = 7.5  # As in COCO.
+BOXES_PER_IMAGE = 7.5  # As in COCO.
 MASK_POINTS = 30  # This makes the large file about as large as COCO's own.
 
 
 def scene(count):
-    """Yields each picture's stem and its objects, as (label, x1, y1, x2, y2)."""
+    """Yields each image's stem and its objects, as (label, x1, y1, x2, y2)."""
     rng = np.random.default_rng(0)
     for n in range(count):
-        size = int((n + 1) * BOXES_PER_PICTURE) - int(n * BOXES_PER_PICTURE)
+        size = int((n + 1) * BOXES_PER_IMAGE) - int(n * BOXES_PER_IMAGE)
         corners = rng.uniform(1, SIDE / 2, (size, 4)) + np.array([0, 0, SIDE / 2, SIDE / 2])
         labels = rng.integers(len(NAMES), size=size).tolist()
         yield (
@@ -48,7 +48,7 @@ def save(path, content):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
-def write_pictures(folder, count):
+def write_images(folder, count):
     content = jpeg()
     for n in range(count):
         save(folder / f"{n:07}.jpg", content)
@@ -56,7 +56,7 @@ def write_pictures(folder, count):
 
 def write_class_folders(folder, count):
     for name in NAMES[:50]:
-        write_pictures(folder / name, count // 50)
+        write_images(folder / name, count // 50)
 
 
 def write_voc(folder, count):
@@ -184,7 +184,7 @@ def measured(function, *args, **options):
 def read_all(source, count, **options):
     [samples] = data.read(source, **options).splits.values()
     assert len(samples) == count
-    assert len(samples.boxes) == int(count * BOXES_PER_PICTURE) or samples.image_labels.min() >= 0
+    assert len(samples.boxes) == int(count * BOXES_PER_IMAGE) or samples.image_labels.min() >= 0
 
 
 def load_with_pycocotools(path):
@@ -195,24 +195,24 @@ def load_with_pycocotools(path):
 
 
 def large_coco(bench, count=120_000):
-    path, pictures = bench.scratch / "coco/set/instances.json", bench.scratch / "pictures"
+    path, images = bench.scratch / "coco/set/instances.json", bench.scratch / "pictures"
     attempt(bench.fresh, write_coco, path.parent, count, MASK_POINTS)
-    write_pictures(pictures, count)
+    write_images(images, count)
     measure = functools.partial(attempt, bench.fresh, measured)
     ours, theirs = (
         measure(read_all, path, count, pixels=False),
         measure(load_with_pycocotools, path),
     )
-    work = f"A COCO file of {count:,} pictures and {count * BOXES_PER_PICTURE:,.0f} masks"
+    work = f"A COCO file of {count:,} images and {count * BOXES_PER_IMAGE:,.0f} masks"
     for unit in ("s", "GB"):
         yield Row(work, unit, part(ours, unit), "pycocotools", part(theirs, unit))
-    checking = measure(read_all, path, count, images=pictures)
-    yield Row("The same, checking every picture", "s", part(checking, "s"))
+    checking = measure(read_all, path, count, images=images)
+    yield Row("The same, checking every image", "s", part(checking, "s"))
 
 
 def every_format(bench, counts=(5_000, 50_000)):
     for count in counts:
-        write_pictures(pictures := bench.scratch / f"pictures{count}", count)
+        write_images(pictures := bench.scratch / f"pictures{count}", count)
         for name, write in WRITERS.items():
             folder = bench.scratch / f"{name}{count}"
             images = None if write is write_class_folders else pictures
@@ -231,5 +231,5 @@ def every_metric(bench, count=5_000, detections=100_000):
     results = metrics.Results(truth.rows[near], found, rng.random(detections), truth.labels[near])
     for metric in ("voc07", "voc", "coco"):
         result = attempt(bench.fresh, measured, metrics.score, metric, truth, results)
-        work = f"`{metric}` of {detections:,} detections on {count:,} pictures"
+        work = f"`{metric}` of {detections:,} detections on {count:,} images"
         yield Row(work, "s", part(result, "s"))

@@ -21,7 +21,7 @@ import readers
 import training
 from harness import RATE, Bench
 
-from detect import tabulation
+from detect.common.text import markdown_table
 
 HEADLINE_MINUTES_ON_ACCELERATOR = 8.75
 
@@ -83,7 +83,7 @@ def main():
             for row in (row for measure in GROUPS[name] for row in measure(bench)):
                 lines.append(cells(row))
                 print(f"{time.monotonic() - began:4.0f} s ", *lines[-1].values(), file=sys.stderr)
-            print(f"\n{name}\n\n{tabulation.markdown(lines)}", flush=True)
+            print(f"\n{name}\n\n{markdown_table(lines)}", flush=True)
 
 
 if __name__ == "__main__":

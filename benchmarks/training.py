@@ -42,7 +42,7 @@ class Peer:
 def train(bench, config, batch, changes=(), *, data=None, steps=None):
     """A short run's rate, the second of its first step, its seconds in all, and its directory."""
     steps = steps or bench.pick(max(12_000 // batch, 100), 5)
-    # Pictures stay on the device only if they are visited again.
+    # Images stay on the device only if they are visited again.
     data = data or photos.with_boxes(bench.scratch, bench.pick(1024, batch + 2))
     workdir = Path(tempfile.mkdtemp(dir=bench.scratch))
     overrides = {"pretrained": "none", "optimizer.learning_rate": 0.0, "train.multi_scale": ()}

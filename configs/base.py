@@ -19,13 +19,13 @@ def get_config() -> ConfigDict:
         test_split=None,
         holdout=0.15,  # That share, which unsplit data gives unasked.
         classes=None,  # The classes to keep, in order.
-        size_mismatch="refuse",  # Or "rescale" or "keep" the boxes of a picture of another size.
+        size_mismatch="refuse",  # Or "rescale" or "keep" the boxes of an image of another size.
         skip_unreadable=False,
         difficult=True,  # Whether to train on boxes that are marked difficult.
-        background=True,  # Whether to train on pictures with no objects.
-        canvas=None,  # Larger pictures are shrunk to this long side before augmentation.
-        max_boxes=None,  # A picture with more gives a random subset at each visit.
-        keep_on_device=True,  # If the decoded pictures fit there.
+        background=True,  # Whether to train on images with no objects.
+        canvas=None,  # Larger images are shrunk to this long side before augmentation.
+        max_boxes=None,  # An image with more gives a random subset at each visit.
+        keep_on_device=True,  # If the decoded images fit there.
     )
     model = component(
         "detect.models:ssd",

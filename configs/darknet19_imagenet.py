@@ -1,6 +1,6 @@
 """Darknet-19 as a classifier at 224, by the paper's recipe (published: 0.729 top-1 on ImageNet).
 
-The data is a folder of pictures for each class. With --tree, it is the hierarchical classifier.
+The data is a folder of images for each class. With --tree, it is the hierarchical classifier.
 """
 
 from ml_collections import ConfigDict

@@ -12,7 +12,7 @@ from detect.configs import component, yolov2_voc, yolov2_voc_darknet
 def get_config() -> ConfigDict:
     config = yolov2_voc_darknet.get_config()
     config.data.train_split = config.eval.metric = None
-    config.data.label_share = 0.8  # The paper oversamples COCO to one picture in five.
+    config.data.label_share = 0.8  # The paper oversamples COCO to one image in five.
     config.augment.jitter = 0.2
     config.augment.saturation = config.augment.exposure = 4 / 3
     config.model = component(

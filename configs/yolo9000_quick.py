@@ -16,7 +16,7 @@ def on_a_tree(config: ConfigDict) -> ConfigDict:
 
 def get_config() -> ConfigDict:
     config = on_a_tree(yolov2_quick.get_config())
-    # SSD's crops go by the boxes, and could cut the object out of a picture that has none.
+    # SSD's crops go by the boxes, and could cut the object out of an image that has none.
     config.augment.min_ious, config.augment.expand = (0.3, 0.5, 0.7), 2.0
     config.data.label_share = 0.25
     return config

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from detect.configs import component, nms, yolov2_quick
-from detect.models.tabled import CONV_OUTPUT
+from detect.models.darknet_model import CONV_OUTPUT
 
 
 def get_config() -> ConfigDict:
@@ -19,7 +19,7 @@ def get_config() -> ConfigDict:
             dense_units=(),
             dropout_rate=0.0,
         ),
-        output=CONV_OUTPUT,  # A dense layer must learn each cell apart, from far more pictures.
+        output=CONV_OUTPUT,  # A dense layer must learn each cell apart, from far more images.
         resize=config.model.resize,
         nms=nms(iou_threshold=0.5, score_threshold=0.001, max_detections=200),
     )

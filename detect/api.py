@@ -1,4 +1,4 @@
-"""What users call from Python. The commands are thin layers over these."""
+"""The Python interface. The commands are thin layers over these functions."""
 
 import dataclasses
 import os
@@ -6,17 +6,24 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from detect import assemble, buckets, components, hierarchy, settings, training
+from detect import assemble
 from detect import data as datasets
-from detect.buckets import Location
-from detect.detector import Detector, load
-from detect.engine import allocator, devices, hosts, startup
+from detect.assemble.config import importing_beside
+from detect.assemble.datasets import dataset_of_run
+from detect.common import components, gcs
+from detect.common.gcs import Location
+from detect.common.progress import log, logging_to_stderr
+from detect.data.trees import Taxonomy
+from detect.engine import devices, hosts
 from detect.errors import UserError
-from detect.evaluation import Evaluator
-from detect.inference import Pipeline
+from detect.inference.detector import Detector, load
+from detect.inference.evaluator import Evaluator
+from detect.inference.pipeline import Pipeline
 from detect.models import store
-from detect.progress import log
-from detect.runs import RunDirectory
+from detect.models.family import family_of
+from detect.training import run as training
+from detect.training.resume import make_request
+from detect.training.workdir import RunDirectory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,12 +42,13 @@ class Run:
     scores: dict[str, Any]
 
     def load(self) -> Detector:
-        """Its model."""
-        return load(self.workdir, trust=set(components.named_in(self.config)))
+        """Opens the run's model."""
+        return load(self.workdir, trust=set(components.function_names(self.config)))
 
 
+@logging_to_stderr()
 def train(
-    config: Any,
+    config: Any = None,
     *,
     workdir: Location,
     data: Location | Sequence[Location] | None = None,
@@ -51,40 +59,41 @@ def train(
     tree: Location | None = None,
     overrides: Mapping[str, Any] | None = None,
     distributed: bool = False,
+    trust: Collection[str] = (),
 ) -> Run:
     """Trains a model, or resumes the run in `workdir`.
 
     Args:
-        config: A shipped name, the path of a config file, or a `ConfigDict`.
+        config: A shipped name, the path of a config file, or a `ConfigDict`. Without one, the
+            run in `workdir` resumes from its stored config.
         workdir: Where logs, checkpoints and the model go.
-        data: One source of labelled pictures, or several.
+        data: One source of labelled images, or several.
         val_data: A source to validate on, in place of a split of `data`.
-        images: The folder of the pictures, if they lie apart from their annotations.
+        images: The folder of the images, if they are apart from their annotations.
         init: A model to start from.
-        label_data: For YOLO9000, sources of pictures that have a label and no boxes.
+        label_data: For YOLO9000, sources of images that have a label and no boxes.
         tree: For YOLO9000, the file of the classes' hierarchy.
         overrides: Config values by dotted key, such as `{"train.steps": 500}`.
         distributed: Whether to look for the other hosts of a TPU pod or a Slurm job.
+        trust: Modules outside `detect` that the stored config may import.
     """
     given = {
-        "data.sources": _listed(data),
-        "data.label_sources": _listed(label_data),
+        "data.sources": _as_list(data),
+        "data.label_sources": _as_list(label_data),
         "data.tree": tree,
         "data.validation": val_data,
         "data.images": images,
         "init": init,
     }
     given = {key: value for key, value in given.items() if value}
-    requested = _with_absolute_paths(settings.load(config, given | dict(overrides or {})))
-    startup.start(distributed=distributed, deterministic=requested["train"]["deterministic"])
     run = RunDirectory(workdir)
-    try:
-        with allocator.keeping_freed_memory():
-            return Run(run.location, *training.train(requested, run))
-    finally:
-        devices.forget_programs()
+    with importing_beside(config):
+        request = make_request(config, given | dict(overrides or {}), run, trust)
+        with hosts.joined(distributed, deterministic=request.config["train"]["deterministic"]):
+            return Run(run.location, *training.train(request, run))
 
 
+@logging_to_stderr()
 def evaluate(
     model: Location,
     data: Location | None = None,
@@ -103,9 +112,9 @@ def evaluate(
     For a model with a tree, `node_map` is darknet's .map file for the data's classes.
     `save_detections` names a .json file for COCO's results format, or a folder for VOC's.
     """
-    startup.start()
-    folder = buckets.local(model, without="checkpoints")
-    stored, config = store.load_whole(folder, trust), RunDirectory(folder).config()
+    run = RunDirectory.for_reading(model)
+    saved, record = store.load_complete(run.path, trust), run.read_record()
+    config = record.config if record else None
     if config:
         metric = metric or config["eval"]["metric"]
         image_size = image_size or config["eval"]["image_size"]
@@ -114,46 +123,31 @@ def evaluate(
             os.fspath(data), images=images, **assemble.read_options(config)
         )
     elif config:
-        dataset = assemble.own_data(config, split)
+        dataset = dataset_of_run(config, split)
     else:
         raise UserError(f"{model} does not say what it was trained on. Name the data: --data=DIR.")
     name, samples = datasets.evaluation_split(dataset, split)
-    if taxonomy := hierarchy.taxonomy_of(stored.spec):
+    if taxonomy := Taxonomy.from_spec(saved.spec):
         if node_map:
-            taxonomy = taxonomy.with_map(buckets.local(node_map), samples.classes)
-        samples = hierarchy.on_tree(samples, taxonomy)
-    samples = samples.with_classes(stored.spec["classes"])
-    if stored.spec["fn"] == "detect.models:classifier":
+            taxonomy = taxonomy.with_map(gcs.local(node_map), samples.classes)
+        samples = taxonomy.relabel(samples)
+    samples = samples.with_classes(saved.spec["classes"])
+    if family_of(saved.spec).kind == "classifier":
         metric = "top1"
 
-    with allocator.keeping_freed_memory():
+    with hosts.joined():
         dtype = devices.compute_dtype(config["train"]["precision"] if config else "auto")
         devices.announce(dtype)
-        log.info("Scoring %s (%d pictures).", name, len(samples))
-        evaluator = Evaluator(
-            Pipeline.of(stored.spec, dtype, image_size), metric or dataset.default_metric
-        )
-        scores, results = evaluator.score(samples, stored.params, stored.stats)
+        log.info("Scoring %s (%d images).", name, len(samples))
+        pipeline = Pipeline.of(saved.spec, dtype, image_size)
+        evaluator = Evaluator(pipeline, metric or dataset.default_metric)
+        scores, results = evaluator.score(samples, *saved.weights)
     if save_detections is not None and hosts.is_leader():
         path = Path(save_detections)
-        datasets.write_detections(
-            path, results, samples, "coco" if path.suffix == ".json" else "voc"
-        )
+        format = "coco" if path.suffix == ".json" else "voc"
+        datasets.write_detections(path, results, samples, format)
     return scores | {"split": name}
 
 
-def _listed(sources: Location | Sequence[Location] | None) -> Sequence[Location] | None:
+def _as_list(sources: Location | Sequence[Location] | None) -> Sequence[Location] | None:
     return [sources] if isinstance(sources, str | os.PathLike) else sources
-
-
-def _with_absolute_paths(config: settings.Config) -> settings.Config:
-    """A run can then be resumed and scored from any folder."""
-
-    def absolute(location: str | None) -> str | None:
-        return str(Path(location).resolve()) if location and os.path.lexists(location) else location
-
-    section = config["data"]
-    section |= {key: [*map(absolute, section[key])] for key in ("sources", "label_sources")}
-    section |= {key: absolute(section[key]) for key in ("validation", "images", "tree", "map")}
-    config["init"] = absolute(config["init"])
-    return config

@@ -1,9 +1,9 @@
-"""The ways in which work ends early without a fault in this library."""
+"""Exceptions for work that ends early without a bug in this library."""
 
 import difflib
 from collections.abc import Iterable
 
-MOST_LISTED = 40
+MAX_CHOICES_LISTED = 40
 
 
 class UserError(ValueError):
@@ -17,16 +17,6 @@ class Diverged(UserError):
     """Training has stopped, because its steps are no longer finite."""
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the choice nearest to a misspelt word, or else lists them."""
-    choices = sorted(choices)
-    if close := difflib.get_close_matches(word, choices, n=1):
-        return f"Did you mean {close[0]}?"
-    return (
-        f"Choose from: {', '.join(choices[:MOST_LISTED])}{', ...' * (len(choices) > MOST_LISTED)}."
-    )
-
-
 class Stopped(SystemExit):
     """Training was told to stop, and has saved its state. The same call resumes it.
 
@@ -36,3 +26,13 @@ class Stopped(SystemExit):
     def __init__(self, step: int, interrupted: bool) -> None:
         super().__init__(130 if interrupted else 75)
         self.step = step
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Returns a sentence that offers the choice nearest to a misspelt word, or else lists them."""
+    choices = sorted(choices)
+    if close := difflib.get_close_matches(word, choices, n=1):
+        return f"Did you mean {close[0]}?"
+    if len(choices) > MAX_CHOICES_LISTED:
+        choices = [*choices[:MAX_CHOICES_LISTED], "..."]
+    return f"Choose from: {', '.join(choices)}."

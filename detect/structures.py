@@ -1,7 +1,7 @@
 """The few pytrees and contracts that every part of the package shares.
 
-Boxes are float32 corners (x1, y1, x2, y2), as fractions of the picture. Sizes of pictures and
-maps are (height, width). Labels start at 0.
+Boxes are float32 corners (x1, y1, x2, y2), as fractions of the image. Sizes of images and
+feature maps are (height, width). Labels start at 0.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,15 +17,17 @@ DEVICE_AXIS = "batch"
 Size = tuple[int, int]
 Tree = Any
 """Nested containers of arrays."""
+Weights = tuple[Tree, Tree]
+"""A model's parameters, and its batch statistics."""
 
 
 class Targets(NamedTuple):
-    """The truth about one picture, padded to a fixed number of boxes."""
+    """The ground truth of one image, padded to a fixed number of boxes."""
 
     boxes: Float[Array, "n 4"]
     labels: Int[Array, " n"]
     mask: Bool[Array, " n"]  # False on padding.
-    image_label: Int[Array, ""]  # -1 unless the picture has only a label.
+    image_label: Int[Array, ""]  # -1 unless the image has only a label.
 
     @classmethod
     def from_lists(
@@ -36,28 +38,28 @@ class Targets(NamedTuple):
         image_label: int = -1,
         capacity: int = 1,
     ) -> "Targets":
-        """Targets from plain lists, padded to at least `capacity` boxes."""
+        """Builds targets from plain lists, padded to at least `capacity` boxes."""
         if len(boxes) != len(labels):
             raise ValueError(f"Got {len(boxes)} boxes but {len(labels)} labels.")
-        spare = max(capacity - len(labels), 0)
+        padding = max(capacity - len(labels), 0)
         return cls(
-            jnp.pad(jnp.asarray(boxes, jnp.float32).reshape(-1, 4), [(0, spare), (0, 0)]),
-            jnp.pad(jnp.asarray(labels, jnp.int32), (0, spare)),
-            jnp.arange(len(labels) + spare) < len(labels),
+            jnp.pad(jnp.asarray(boxes, jnp.float32).reshape(-1, 4), [(0, padding), (0, 0)]),
+            jnp.pad(jnp.asarray(labels, jnp.int32), (0, padding)),
+            jnp.arange(len(labels) + padding) < len(labels),
             jnp.int32(image_label),
         )
 
 
 class Example(NamedTuple):
-    """One training picture as the host hands it over: decoded, and otherwise untouched."""
+    """One training image as the host supplies it: decoded, and not yet augmented."""
 
-    canvas: UInt8[Array, "height width 3"]  # The picture fills the top left corner.
-    extent: Int[Array, "2"]  # The picture's own height and width on the canvas.
+    canvas: UInt8[Array, "height width 3"]  # The image fills the top left corner.
+    extent: Int[Array, "2"]  # The image's own height and width on the canvas.
     targets: Targets
 
 
 class Detections(NamedTuple):
-    """What was found in one picture, best first. Padding has score 0, label -1 and a zero box."""
+    """The detections in one image, best first. Padding has score 0, label -1 and a zero box."""
 
     boxes: Float[Array, "k 4"]
     scores: Float[Array, " k"]
@@ -65,10 +67,10 @@ class Detections(NamedTuple):
 
 
 class Loss(NamedTuple):
-    """The loss of one picture. `detect.losses.total` turns one or a batch into a scalar."""
+    """The loss of one image. `detect.losses.total` turns one or a batch into a scalar."""
 
     terms: dict[str, Array]  # Weighted sums.
-    # This picture's share of the divisor: its positives for SSD, otherwise 1.
+    # This image's share of the divisor: its positives for SSD, otherwise 1.
     count: Array  # type: ignore[assignment]
     extras: dict[str, Array]  # Logged as histograms.
 
@@ -82,19 +84,19 @@ class Model(NamedTuple):
             batch of RGB from 0 to 255, and its dtype is the one that convolutions run in. One key
             for each image selects training. Batch norms whose statistics are in the tree `frozen`
             use them in training too.
-        decode: (one picture's outputs, input size) -> (boxes, scores, labels or None), which are
+        decode: (one image's outputs, input size) -> (boxes, scores, labels or None), which are
             the arguments of `nms`. A classifier gives one box, the whole input.
-        loss: (a loss function, one picture's outputs, Targets, input size, images seen) -> Loss.
-            It calls the function with whatever else the family's losses take, such as priors.
+        loss: (a loss function, one image's outputs, Targets, input size, images seen) -> Loss.
+            It calls the function with the other arguments of the family's losses, such as priors.
         class_outputs: The variables that have entries for each class, by path. Each maps to the
             class of every entry along its last axis, or -1 where an entry serves all classes.
-        anchors: (one picture's outputs or just their shapes, input size) -> each level's anchor
+        anchors: (one image's outputs or just their shapes, input size) -> each level's anchor
             boxes, if the family has any.
         check_size: Refuses an input size that the model cannot take.
         network: The modules behind `apply`, for exporters that need their layers.
     """
 
-    init: Callable[[Array], tuple[Tree, Tree]]
+    init: Callable[[Array], Weights]
     apply: Callable[..., tuple[Tree, Tree]]
     decode: Callable[..., tuple[Array, Array, Array | None]]
     loss: Callable[..., Loss]
@@ -118,7 +120,7 @@ class Task(NamedTuple):
         describe: (step, positions) -> those examples' names, for error messages.
     """
 
-    init: Callable[[Array], tuple[Tree, Tree]]
+    init: Callable[[Array], Weights]
     batch: Callable[[int, np.ndarray], Tree]
     size: Callable[[int], Any]
     loss: Callable[..., tuple[Loss, Tree]]
@@ -127,6 +129,6 @@ class Task(NamedTuple):
 
 
 def as_size(size: int | Sequence[int]) -> Size:
-    """(height, width) from a pair, or from the side of a square."""
+    """Returns (height, width) from a pair, or from the side of a square."""
     height, width = (size, size) if isinstance(size, int) else size
     return int(height), int(width)

@@ -11,14 +11,17 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detect import api, buckets, reporting, settings, tabulation
-from detect.buckets import Location
-from detect.engine import hosts, startup
+from detect import api
+from detect.assemble import load_config
+from detect.common import gcs
+from detect.common.gcs import Location
+from detect.common.progress import log, logging_to_stderr
+from detect.common.text import markdown_table
+from detect.engine import hosts
 from detect.errors import Diverged, UserError
 from detect.metrics.scores import HEADLINES
-from detect.progress import log
-
-DIVERGED_FILE = "diverged.json"
+from detect.training import report
+from detect.training.workdir import RunDirectory
 
 
 class Variant(NamedTuple):
@@ -47,6 +50,7 @@ class Row(NamedTuple):
     diverged: dict[int, str]
 
 
+@logging_to_stderr()
 def sweep(
     variants: Sequence[Variant],
     *,
@@ -58,8 +62,8 @@ def sweep(
 ) -> list[Row]:
     """Trains every variant with every seed in `workdir`, and writes a page that compares them.
 
-    A finished run is not repeated and a broken one resumes. One that diverges is recorded and
-    passed over, until its directory is deleted. Every host of a cluster makes the same call.
+    A finished run is not repeated and an interrupted one resumes. One that diverges is recorded and
+    skipped, until its directory is deleted. Every host of a cluster makes the same call.
 
     Args:
         variants: In the order of the table. All are checked before the first one trains.
@@ -71,31 +75,29 @@ def sweep(
     """
     _check(variants)
     changes = {one.name: {**one.changes, **(overrides or {})} for one in variants}
-    configs = {one.name: settings.load(one.config, changes[one.name]) for one in variants}
-    startup.start(
-        distributed=options.get("distributed", False),
-        deterministic=any(config["train"]["deterministic"] for config in configs.values()),
-    )
-    hosts.from_leader(prepare)
+    configs = {one.name: load_config(one.config, changes[one.name]) for one in variants}
+    deterministic = any(config["train"]["deterministic"] for config in configs.values())
     rows = {variant.name: Row(variant, {}, {}) for variant in variants}
-    for seed, (name, row) in itertools.product(dict.fromkeys(seeds), rows.items()):
-        log.info("\n%s, seed %d", name, seed)
-        own = {"overrides": changes[name] | {"seed": seed}, **options}
-        place = buckets.path(workdir) / f"{_slug(name)}-seed{seed}"
-        try:
-            if after := row.variant.after:
-                own["init"] = _start(rows[after], seed)
-            row.runs[seed] = _train(row.variant.config, configs[name], place, own)
-        except Diverged as error:
-            log.warning("%s", error)
-            row.diverged[seed] = str(error)
-    if finished := [run.workdir for row in rows.values() for run in row.runs.values()]:
-        hosts.from_leader(lambda: _compare(finished, buckets.path(workdir)))
+    with hosts.joined(options.get("distributed", False), deterministic=deterministic):
+        hosts.from_leader(prepare)
+        for seed, (name, row) in itertools.product(dict.fromkeys(seeds), rows.items()):
+            log.info("\n%s, seed %d", name, seed)
+            arguments = {"overrides": changes[name] | {"seed": seed}, **options}
+            location = gcs.path(workdir) / f"{_slug(name)}-seed{seed}"
+            try:
+                if after := row.variant.after:
+                    arguments["init"] = _workdir_of(rows[after], seed)
+                row.runs[seed] = _train(row.variant.config, configs[name], location, arguments)
+            except Diverged as error:
+                log.warning("%s", error)
+                row.diverged[seed] = str(error)
+        if finished := [run.workdir for row in rows.values() for run in row.runs.values()]:
+            hosts.from_leader(lambda: _write_comparison(finished, gcs.path(workdir)))
     return list(rows.values())
 
 
 def table(rows: Sequence[Row]) -> str:
-    """Each variant's mean scores, with their standard deviation over seeds, as Markdown."""
+    """Formats each variant's mean scores and their standard deviations as Markdown."""
     lines = []
     for variant, runs, diverged in rows:
         scores = {
@@ -103,16 +105,16 @@ def table(rows: Sequence[Row]) -> str:
             for key, title in HEADLINES.items()
             if runs and all(run.scores.get(key) is not None for run in runs.values())
         }
-        count = f"{len(runs)}" + f", and {len(diverged)} diverged" * bool(diverged)
+        count = f"{len(runs)}, and {len(diverged)} diverged" if diverged else f"{len(runs)}"
         lines.append({"Variant": variant.name, "Runs": count, **scores})
     for line, row in zip(lines, rows, strict=True):
         if row.variant.published is not None:
             line["Published"] = f"{row.variant.published:.3f}"
-    return tabulation.markdown(lines)
+    return markdown_table(lines)
 
 
 def spread(values: Sequence[float]) -> str:
-    """The mean, and the sample's standard deviation if there are several values."""
+    """Formats the mean, with the sample standard deviation if there are several values."""
     deviation = f" ± {statistics.stdev(values):.3f}" if len(values) > 1 else ""
     return f"{statistics.fmean(values):.3f}{deviation}"
 
@@ -130,32 +132,30 @@ def _check(variants: Sequence[Variant]) -> None:
             raise UserError(f"{variant.name} starts from {variant.after}, which must come first.")
 
 
-def _start(row: Row, seed: int) -> Path:
+def _workdir_of(row: Row, seed: int) -> Path:
     if seed in row.diverged:
         raise Diverged(f"It starts from {row.variant.name}, which diverged.")
     return row.runs[seed].workdir
 
 
-def _train(source: Any, config: settings.Config, place: Any, options: dict[str, Any]) -> api.Run:
-    """`api.train`, which is not tried again with a config and data that have diverged."""
-    note = place / DIVERGED_FILE
-    request = json.dumps([config, options], default=str, sort_keys=True)
-    known: dict = hosts.from_leader(lambda: json.loads(note.read_bytes()) if note.exists() else {})
-    if known.get("request") == request:
-        raise Diverged(f"{known['message']} Delete {place} to try again.")
+def _train(source: Any, config: dict[str, Any], workdir: Any, options: dict[str, Any]) -> api.Run:
+    """Calls `api.train`, unless the same config and data have diverged there before."""
+    run, request = RunDirectory(workdir), json.dumps([config, options], default=str, sort_keys=True)
+    earlier = hosts.from_leader(run.read_divergence)
+    if earlier.get("request") == request:
+        raise Diverged(f"{earlier['message']} Delete {workdir} to try again.")
     try:
-        return api.train(source, workdir=place, **options)
+        return api.train(source, workdir=workdir, **options)
     except Diverged as error:
-        record = json.dumps({"message": str(error), "request": request}).encode()
-        hosts.from_leader(lambda: note.write_bytes(record))
+        note = {"message": str(error), "request": request}
+        hosts.from_leader(lambda: run.write_divergence(note))
         raise
     finally:
-        # Until then, cycles keep the run's pictures and weights on the device.
-        gc.collect()
+        gc.collect()  # Reference cycles would keep the run's images and weights on the device.
 
 
-def _compare(workdirs: Sequence[Any], folder: Any) -> None:
+def _write_comparison(workdirs: Sequence[Any], folder: Any) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        page = reporting.write(workdirs, Path(scratch, reporting.COMPARISON_FILE))
+        page = report.write_report(workdirs, Path(scratch, report.COMPARISON_FILE))
         (folder / page.name).write_bytes(page.read_bytes())
     log.info("The runs are compared in %s.", folder / page.name)

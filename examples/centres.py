@@ -30,7 +30,7 @@ class Head(nn.Module):
 
 
 def cells(outputs):
-    """One picture's outputs as each cell's (x, y), its box and its logits."""
+    """One image's outputs as each cell's (x, y), its box and its logits."""
     rows, columns, fields = outputs.shape
     xy = (np.indices((rows, columns))[::-1].reshape(2, -1).T + 0.5) / (columns, rows)
     reach, logits = jnp.split(outputs.reshape(-1, fields), [4], axis=1)

@@ -9,8 +9,10 @@ import sys
 import numpy as np
 from yolo_path import picked_anchors
 
-from detect import assemble, data, ops, tabulation
+from detect import assemble, data, ops
+from detect.assemble.anchors import box_sizes, fit_anchors
 from detect.cli import Outcome, execute
+from detect.common.text import markdown_table
 
 PUBLISHED = {("1 - IoU", 5): 0.610, ("1 - IoU", 9): 0.672, ("Euclidean", 5): 0.587}
 PUBLISHED |= {("Picked", 9): 0.609}
@@ -19,16 +21,16 @@ DISTANCES = {"1 - IoU": "iou", "Euclidean": "euclidean"}
 
 def run(source, counts):
     _, samples = data.training_split(assemble.read_source(source, pixels=False), None)
-    sizes, lines = assemble.box_sizes(samples), []
+    sizes, lines = box_sizes(samples), []
     for k in counts:
-        fits = {name: assemble.fitted_anchors(sizes, k, how) for name, how in DISTANCES.items()}
+        fits = {name: fit_anchors(sizes, k, how) for name, how in DISTANCES.items()}
         if k == 9:
             fits["Picked"] = np.array(picked_anchors(1))
         lines.append({"k": k})
         for name, anchors in fits.items():
             published = f" (published {PUBLISHED[name, k]:.3f})" if (name, k) in PUBLISHED else ""
             lines[-1][name] = f"{ops.mean_iou(sizes, anchors):.3f}{published}"
-    return Outcome(lines, tabulation.markdown(lines))
+    return Outcome(lines, markdown_table(lines))
 
 
 if __name__ == "__main__":

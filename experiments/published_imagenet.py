@@ -1,6 +1,6 @@
 """The YOLO papers' classifiers, with the top-1 scores to expect. NOT YET REPRODUCED HERE.
 
-The data has train/ and val/, each with a folder of pictures for each class. The variant extraction
+The data has train/ and val/, each with a folder of images for each class. The variant extraction
 is the one without batch norm that YOLOv1 starts from.
 """
 

@@ -1,7 +1,7 @@
 """Which of the ideas that came after the papers earn a place in `finetune_best`?
 
 The first four variants each add to the one before, and the rest start from the fourth. All are
-scored on pictures held out of the training split, and none looks at the test split.
+scored on images held out of the training split, and none looks at the test split.
 """
 
 from sizes import NO_ZOOM_OUT, SHRUNK

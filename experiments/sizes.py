@@ -8,7 +8,7 @@ NO_ZOOM_OUT = {"augment": {"fn": "detect.ops:ssd_augment", "expand": 1.0, "filte
 
 SHRUNK = {
     "full": ONE_EVALUATION,
-    # Two minutes of two cores for each run, which sees each of 4,000 pictures less than twice.
+    # Two minutes of two cores for each run, which sees each of 4,000 images less than twice.
     "cpu": ONE_EVALUATION
     | {
         "model.backbone.fn": "detect.nets:ResNet18",

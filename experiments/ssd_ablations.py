@@ -5,7 +5,7 @@ The published scores are those of Liu et al., 2016.
 
 from sizes import NO_ZOOM_OUT, SHRUNK
 
-from detect import settings
+from detect.assemble.config import load_config
 from detect.cli.experiment import main
 from detect.sweeps import Variant
 
@@ -15,7 +15,7 @@ CONFIG = "ssd300_quick"
 def variants(args):
     small = {key: value for key, value in SHRUNK[args.size].items() if key != "augment"}
     if side := small.get("model.image_size"):
-        model = settings.load(CONFIG)["model"]
+        model = load_config(CONFIG)["model"]
         sizes, usual = model["priors"]["sizes"], model["image_size"]
         small["model.priors.sizes"] = [size * side / usual for size in sizes]
         small["optimizer"] = {"fn": "detect.engine:adamw", "learning_rate": 1e-3}

@@ -62,13 +62,13 @@ def start(attempt: Path) -> None:
     with HOST_LOCK.open("wb") as lock, (attempt / "log").open("wb", buffering=0) as output:
         if not acquire(lock):
             output.write(b"Another launch is running on this host. Stop it, or use another TPU.\n")
-            write_whole(attempt / "status", USER_ERROR)
+            write_atomic(attempt / "status", USER_ERROR)
         elif os.fork() == 0:
             os.setsid()
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(output.fileno(), 1)
             os.dup2(output.fileno(), 2)
-            write_whole(attempt / "status", supervise(attempt))
+            write_atomic(attempt / "status", supervise(attempt))
 
 
 def supervise(attempt: Path) -> int:
@@ -114,7 +114,7 @@ def log(attempt: Path) -> None:
         host = socket.gethostname().encode()
         for line in output:
             os.write(1, b"%s: %s\n" % (host, line.rstrip()))
-        write_whole(shown, output.tell())
+        write_atomic(shown, output.tell())
 
 
 def acquire(lock: IO[bytes]) -> bool:
@@ -126,7 +126,7 @@ def acquire(lock: IO[bytes]) -> bool:
     return True
 
 
-def write_whole(path: Path, number: int) -> None:
+def write_atomic(path: Path, number: int) -> None:
     """Writes a number so that no reader sees a part of it."""
     partial = path.with_suffix(".partial")
     partial.write_text(str(number), encoding="utf-8")

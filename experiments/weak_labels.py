@@ -1,6 +1,6 @@
-"""Can YOLO9000 find five VOC classes of which it is given only picture labels?
+"""Can YOLO9000 find five VOC classes of which it is given only image labels?
 
-The data has the devkit's layout, with train and test splits. A training picture that shows one of
+The data has the devkit's layout, with train and test splits. A training image that shows one of
 the five loses all its boxes and keeps that label.
 """
 
@@ -12,10 +12,12 @@ import optax
 import yaml
 from sizes import SHRUNK
 
-from detect import buckets, data, tabulation
+from detect import data
 from detect.cli.experiment import main
-from detect.data.files import walk
-from detect.progress import track
+from detect.common import gcs
+from detect.common.progress import track
+from detect.common.text import markdown_table
+from detect.data.parsing import walk
 from detect.sweeps import Variant, spread
 
 WITHOUT_BOXES = ("bird", "bus", "cow", "motorbike", "sofa")
@@ -46,17 +48,17 @@ def sigmoid_log_probability(tree, logits, label):
 
 def prepare(args):
     """Writes tree.yaml, boxes/ without the five classes in training, and labels/CLASS/."""
-    folder = buckets.path(args.workdir) / "data"
+    folder = gcs.path(args.workdir) / "data"
     if (folder / "tree.yaml").exists():
         return
-    source = buckets.local(args.data)
+    source = gcs.local(args.data)
     train = data.read(source).splits["train"]
     hidden = np.isin(train.labels, np.flatnonzero(np.isin(train.classes, WITHOUT_BOXES)))
     copies = {f"boxes/{file.relative_to(source).as_posix()}": file for file in walk(source)}
     copies.pop(TRAINING_LIST, None)
     for box in np.flatnonzero(hidden & ~train.difficult):
-        picture = train.pictures[train.rows[box]]
-        copies[f"labels/{train.classes[train.labels[box]]}/{picture.name}"] = picture
+        image = train.pictures[train.rows[box]]
+        copies[f"labels/{train.classes[train.labels[box]]}/{image.name}"] = image
 
     def write(name, content):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -69,7 +71,7 @@ def prepare(args):
 
 
 def variants(args):
-    folder = buckets.path(args.workdir) / "data"
+    folder = gcs.path(args.workdir) / "data"
     control = {"train.steps": 4000} | SHRUNK[args.size]
     control |= {"data.sources": [folder / "boxes"], "data.tree": folder / "tree.yaml"}
     joint = control | {"data.label_sources": [folder / "labels"]}
@@ -100,7 +102,7 @@ def table(rows):
     for line, row in zip(lines, rows, strict=True):
         for title, hidden in {"The five": True, "The rest": False}.items() if row.runs else ():
             line[title] = spread([mean_ap(run, hidden) for run in row.runs.values()])
-    return tabulation.markdown(lines)
+    return markdown_table(lines)
 
 
 if __name__ == "__main__":

@@ -10,21 +10,21 @@ import numpy as np
 import yolo_path
 
 import detect
-from detect import tabulation
 from detect.cli.experiment import main
+from detect.common.text import markdown_table
 from detect.sweeps import spread
 
 PUBLISHED = {288: 0.690, 352: 0.737, 416: 0.768, 480: 0.778, 544: 0.786}
-PICTURES_TIMED = 64
+IMAGES_TIMED = 64
 
 
 def images_per_second(run, side):
     detector = detect.load(run.workdir, image_size=side)
-    pictures = [np.zeros((375, 500, 3), np.uint8)] * PICTURES_TIMED
-    detector(pictures)  # This compiles.
+    images = [np.zeros((375, 500, 3), np.uint8)] * IMAGES_TIMED
+    detector(images)  # This compiles.
     start = time.perf_counter()
-    detector(pictures)
-    return PICTURES_TIMED / (time.perf_counter() - start)
+    detector(images)
+    return IMAGES_TIMED / (time.perf_counter() - start)
 
 
 def table(rows):
@@ -40,7 +40,7 @@ def table(rows):
                 "Images a second": round(images_per_second(runs[0], side)),
                 "Published": f"{published:.3f} at {size}",
             }
-    return tabulation.markdown(list(lines.values())) if lines else "Every run diverged."
+    return markdown_table(list(lines.values())) if lines else "Every run diverged."
 
 
 if __name__ == "__main__":

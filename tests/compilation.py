@@ -7,7 +7,6 @@ import atexit
 import contextlib
 import gc
 import importlib.metadata
-import itertools
 import os
 import tempfile
 from pathlib import Path
@@ -17,7 +16,6 @@ import pytest
 UNOPTIMISED = "JAX_DISABLE_MOST_OPTIMIZATIONS"
 AS_USERS_DO = {UNOPTIMISED: "False", "XLA_FLAGS": ""}
 """The environment of a process that compiles as it would for a user."""
-RUNS = itertools.count(1)
 
 
 def make_quick():
@@ -74,11 +72,3 @@ def repeat_first_weights(monkeypatch):
         return init
 
     monkeypatch.setattr(nn.initializers, "variance_scaling", repeating)
-
-
-def forget_less_often(monkeypatch):
-    """Only every fourth run then frees JAX's caches, without which a run takes a second longer."""
-    from detect.engine import devices
-
-    forget = devices.forget_programs
-    monkeypatch.setattr(devices, "forget_programs", lambda: next(RUNS) % 4 or forget())

@@ -25,9 +25,8 @@ def unavailable(reason):
 
 
 @pytest.fixture(autouse=True)
-def compiling(request, monkeypatch):
+def compiling(request):
     """Tests that train in earnest are marked optimised."""
-    compilation.forget_less_often(monkeypatch)
     marked = request.node.get_closest_marker("optimised")
     with compilation.optimised() if marked else contextlib.nullcontext():
         yield
@@ -94,14 +93,14 @@ def demo_run():
 
 @pytest.fixture(scope="session")
 def class_folders(tmp_path_factory):
-    """A folder of pictures for each of three drawn shapes. Tests must not change it."""
-    from detect.data import drawn
+    """A folder of images for each of three drawn shapes. Tests must not change it."""
+    from detect.data import synthetic
 
     root = tmp_path_factory.mktemp("classes")
-    for name in drawn.CLASSES[:3]:
+    for name in synthetic.CLASSES[:3]:
         (root / name).mkdir()
-        for picture in drawn.draw_samples(name, 4, [name], most=1).pictures:
-            (root / name / str(picture)).write_bytes(picture.read_bytes())
+        for image in synthetic.draw_samples(name, 4, [name], most=1).pictures:
+            (root / name / str(image)).write_bytes(image.read_bytes())
     return root
 
 

@@ -12,10 +12,11 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from detect import cli, settings
-from detect.data import drawn
+from detect import cli
+from detect.assemble.config import load_config
+from detect.common.progress import log
+from detect.data import synthetic
 from detect.models.spec import variable_shapes
-from detect.progress import log
 
 ROOT = Path(__file__).parents[1]
 
@@ -36,9 +37,7 @@ def flags(overrides):
 
 
 def spec_of(config, classes, overrides=None):
-    return settings.load(config, overrides)["model"] | {
-        "classes": [f"c{i}" for i in range(classes)]
-    }
+    return load_config(config, overrides)["model"] | {"classes": [f"c{i}" for i in range(classes)]}
 
 
 def count_variables(model, kind="params", under=()):
@@ -48,12 +47,12 @@ def count_variables(model, kind="params", under=()):
     return sum(int(np.prod(leaf.shape)) for leaf in jax.tree.leaves(tree))
 
 
-def write_voc(folder, counts, classes=drawn.CLASSES[:3]):
-    """A VOC folder of drawn shapes, with `counts` pictures by split. The split all has no list."""
+def write_voc(folder, counts, classes=synthetic.CLASSES[:3]):
+    """A VOC folder of drawn shapes, with `counts` images by split. The split all has no list."""
     for part in ("Annotations", "JPEGImages", "ImageSets/Main"):
         (folder / part).mkdir(parents=True, exist_ok=True)
     for split, count in counts.items():
-        samples = drawn.draw_samples(split, count, classes)
+        samples = synthetic.draw_samples(split, count, classes)
         if split != "all":
             (folder / f"ImageSets/Main/{split}.txt").write_text("\n".join(samples.ids), "utf-8")
         for row, name in enumerate(samples.ids):

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from detect import assemble, settings
-from detect.assemble.choices import training_sizes
+from detect import assemble
+from detect.assemble.auto import training_sizes
+from detect.assemble.config import load_config
 from detect.engine import devices
 from detect.models import build, store
 from detect.models.spec import output_shapes
@@ -31,7 +32,7 @@ def test_each_family_learns_the_demo_data(family, steps, tmp_path):
 
 def test_multi_scale_sizes_are_darknets():
     for name in ("yolov2_voc", "yolo9000"):
-        assert training_sizes(settings.load(name)) == [(side, side) for side in range(320, 609, 32)]
+        assert training_sizes(load_config(name)) == [(side, side) for side in range(320, 609, 32)]
 
 
 @pytest.mark.parametrize("backbone", ["DINOv2", "ResNet18", "ResNet50", "VGG16", "darknet19"])
@@ -140,9 +141,9 @@ def test_a_pretrained_transformer_learns_slowly_in_any_config(
     name, overrides, accelerator, rate, frozen, photos, monkeypatch
 ):
     monkeypatch.setattr(devices, "is_accelerator", lambda: accelerator)
-    config = settings.load(name, overrides | {"data.sources": [photos]})
-    plan = assemble.plan(assemble.resolve(config, assemble.read_data(config)))
-    assert (plan.rates, plan.freeze) == ({"backbone": rate}, frozen)
+    config = load_config(name, overrides | {"data.sources": [photos]})
+    plan = assemble.build_plan(assemble.resolve(config, assemble.read_data(config)))
+    assert (plan.learning_rate_factors, plan.freeze) == ({"backbone": rate}, frozen)
 
 
 def test_finetuning_follows_the_model_that_it_starts_from(photos, demo_run, tmp_path):

@@ -34,7 +34,7 @@ def test_the_pure_functions():
     assert names["priors"].shape == (600, 8) and names["gradient"].any()
 
 
-def test_onnxruntime_gives_the_same_scores_on_a_large_picture(
+def test_onnxruntime_gives_the_same_scores_on_a_large_image(
     demo_run, photos, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import detect
-from detect import settings
-from detect.catalogue import shipped_configs
+from detect.assemble.config import load_config
+from detect.configs import shipped_configs
 from tests.compilation import repeat_first_weights
 from tests.helpers import read_metrics
 
@@ -13,7 +13,7 @@ from tests.helpers import read_metrics
 @pytest.mark.parametrize("name", shipped_configs())
 def test_two_steps(name, photos, class_folders, tmp_path, monkeypatch):
     repeat_first_weights(monkeypatch)
-    config = settings.load(name)
+    config = load_config(name)
     overrides = {"pretrained": "none", "model.image_size": 64, "train.multi_scale": ()}
     overrides |= {"train.steps": 2, "train.batch_size": 2, "train.log_every": 1}
     overrides |= {"data.label_share": 0.5, "data.val_split": "none", "data.test_split": "none"}

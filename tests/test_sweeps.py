@@ -2,7 +2,8 @@ import shutil
 
 import pytest
 
-from detect import UserError, api, sweeps, tabulation
+from detect import UserError, api, sweeps
+from detect.common.text import markdown_table
 from detect.errors import Stopped
 from detect.sweeps import Row, Variant
 from tests.cluster.processes import Host
@@ -100,7 +101,7 @@ def test_the_table_has_the_mean_and_the_sample_deviation():
         r"| a\|b    | 3                 | 0.400 ± 0.200 | 0.700     |",
         "| c       | 0, and 1 diverged |               |           |",
     ]
-    assert tabulation.markdown([{"k": 1}]) == "| k |\n| - |\n| 1 |"
+    assert markdown_table([{"k": 1}]) == "| k |\n| - |\n| 1 |"
 
 
 def test_a_script_explains_a_mistake(photos, tmp_path):

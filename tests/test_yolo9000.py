@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import detect
-from detect import hierarchy
-from detect.data import Samples, drawn
-from detect.results import Results
+from detect.data import Results, Samples, synthetic
+from detect.metrics.tree import score_on_tree
 from tests import compilation
 from tests.helpers import cli_json, flags, read_metrics, refusal
 
@@ -41,8 +40,8 @@ def test_the_hierarchy_threshold_sets_the_depth(joint, photos):
         )
         return {one["label"] for one in found}
 
-    assert labels(0) and labels(0) <= set(drawn.CLASSES)
-    assert labels(1) and labels(1) <= set(drawn.TREE)
+    assert labels(0) and labels(0) <= set(synthetic.CLASSES)
+    assert labels(1) and labels(1) <= set(synthetic.TREE)
 
 
 def test_inner_nodes_are_scored_by_their_descendants(joint, photos, tmp_path):
@@ -64,7 +63,7 @@ def test_an_object_counts_as_its_ancestors():
         np.ones(5),
         np.array([0, 0, 0, 2, 3]),
     )
-    scores = hierarchy.score("voc", truth, found, {"parents": [-1, -1, 0, 0], "with_boxes": [2]})
+    scores = score_on_tree("voc", truth, found, {"parents": [-1, -1, 0, 0], "with_boxes": [2]})
     assert scores["per_class"] == {"animal": 1, "dog": 1, "cat": 0}
     assert (scores["map_with_boxes"], scores["map_without_boxes"]) == (1, 0)
 
@@ -93,7 +92,7 @@ def test_the_hierarchical_classifier(class_folders, tmp_path):
     )
     assert scores["top5"] == 1  # There are three classes.
     found = detect.load(tmp_path, hierarchy_threshold=0.99)(np.zeros((40, 50, 3), np.uint8), 0.0)
-    assert len(found) == 1 and found.labels[0] in drawn.TREE
+    assert len(found) == 1 and found.labels[0] in synthetic.TREE
 
 
 def test_the_full_config_takes_a_step_on_darknets_tree(

@@ -1,32 +1,21 @@
-"""A config as data, a model, a task and a plan. No config travels below this package."""
+"""Turns a config into data, a model, a task and a plan. No config travels below this package."""
 
-from detect.assemble.anchoring import anchors, box_sizes, coverage, fitted_anchors
-from detect.assemble.choices import resolve
-from detect.assemble.sources import (
-    Data,
-    choose_splits,
-    own_data,
-    read_data,
-    read_options,
-    read_source,
-)
-from detect.assemble.starts import donor
-from detect.assemble.training import evaluator, plan, task
+from detect.assemble.auto import resolve
+from detect.assemble.config import Config, load_config
+from detect.assemble.datasets import RunData, read_data, read_options, read_source
+from detect.assemble.task import build_evaluator, build_plan, build_task
+from detect.assemble.weights import pretrained_weights
 
 __all__ = [
-    "Data",
-    "anchors",
-    "box_sizes",
-    "choose_splits",
-    "coverage",
-    "donor",
-    "evaluator",
-    "fitted_anchors",
-    "own_data",
-    "plan",
+    "Config",
+    "RunData",
+    "build_evaluator",
+    "build_plan",
+    "build_task",
+    "load_config",
+    "pretrained_weights",
     "read_data",
     "read_options",
     "read_source",
     "resolve",
-    "task",
 ]

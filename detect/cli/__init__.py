@@ -1,8 +1,5 @@
 """The `detect` command. Each subcommand is a module, imported only when it runs."""
 
-import gc
-import importlib
-import io
 import json
 import os
 import re
@@ -12,6 +9,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from detect.cli import process
 from detect.cli.arguments import parse
 from detect.errors import Stopped, UserError
 
@@ -33,15 +31,15 @@ class Outcome(NamedTuple):
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status. Results go to stdout, and all else to stderr."""
     args = parse(argv)
-    return execute(lambda: _imported(f"detect.cli.{args.module}").run(args), as_json=args.json)
+    module = f"detect.cli.{args.module}"
+    return execute(lambda: process.import_quickly(module).run(args), as_json=args.json)
 
 
 def execute(command: Callable[[], Outcome], *, as_json: bool) -> int:
     """Prints a command's outcome or its failure, and returns its exit status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A console may lack a class's letters.
     try:
-        outcome = command()
+        with process.command_line():
+            outcome = command()
     except (UserError, OSError) as error:
         return _fail(str(error), USER_ERROR)
     except Stopped as stop:
@@ -58,18 +56,6 @@ def execute(command: Callable[[], Outcome], *, as_json: bool) -> int:
     # In one write, since the hosts of a cluster may share an unbuffered file.
     sys.stdout.write((json.dumps(outcome.document) if as_json else outcome.text) + "\n")
     return outcome.status
-
-
-def _imported(name: str) -> Any:
-    """A subcommand's module. What its imports create lasts, so the collector need never scan it."""
-    if name not in sys.modules:
-        gc.disable()
-        try:
-            importlib.import_module(name)
-            gc.freeze()
-        finally:
-            gc.enable()
-    return sys.modules[name]
 
 
 def _in_a_cluster() -> bool:

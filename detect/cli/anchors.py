@@ -5,13 +5,14 @@ from argparse import Namespace
 
 import numpy as np
 
-from detect import assemble, data, ops, settings
+from detect import assemble, data, ops
+from detect.assemble.anchors import anchor_levels, box_sizes, fit_anchors
+from detect.assemble.overrides import from_command_line
 from detect.cli import Outcome
+from detect.common.concurrency import prefetch_map
+from detect.common.text import pluralise
 from detect.errors import UserError
-from detect.overrides import typed
-from detect.plurals import counted
 from detect.structures import as_size
-from detect.threads import ahead
 
 PLOTTED_UP_TO = 12
 
@@ -23,22 +24,20 @@ def run(args: Namespace) -> Outcome:
 
 
 def _of_config(args: Namespace) -> Outcome:
-    config = settings.load(args.config, typed(args.overrides))
+    config = assemble.load_config(args.config, from_command_line(args.overrides))
     if args.data:
         dataset = assemble.read_source(args.data, images=args.images, pixels=False)
-        config = assemble.resolve(
-            config, assemble.Data(assemble.choose_splits(config, [dataset]), dataset)
-        )
-    if not (levels := assemble.anchors(config)):
+        config = assemble.resolve(config, assemble.RunData.of(config, dataset))
+    if not (levels := anchor_levels(config)):
         raise UserError(f"{config['model']['fn']} has no anchors.")
     if args.plot:
         from detect.report import plots
 
-        unclipped, size = assemble.anchors(config, clipped=False), config["model"]["image_size"]
+        unclipped, size = anchor_levels(config, clipped=False), config["model"]["image_size"]
         plots.save(plots.anchor_levels(levels, unclipped, as_size(size)), args.plot)
     boxes = np.concatenate([level.reshape(-1, 4) for level in levels])
     lines = [
-        f"Level {index}: {counted(len(level), 'cell'):>11} x {counted(level.shape[1], 'shape')}"
+        f"Level {index}: {pluralise(len(level), 'cell'):>11} x {pluralise(level.shape[1], 'shape')}"
         for index, level in enumerate(levels)
     ]
     return Outcome({"boxes": boxes.tolist()}, "\n".join([*lines, f"{len(boxes):,} anchors"]))
@@ -47,10 +46,10 @@ def _of_config(args: Namespace) -> Outcome:
 def _of_data(args: Namespace) -> Outcome:
     dataset = assemble.read_source(args.data, images=args.images, pixels=False)
     name, samples = data.training_split(dataset, args.split)
-    sizes = assemble.box_sizes(samples)
+    sizes = box_sizes(samples)
     counts = sorted({args.k, *range(1, PLOTTED_UP_TO + 1)}) if args.plot else [args.k]
-    fit = functools.partial(assemble.fitted_anchors, sizes, distance=args.distance)
-    fits = dict(zip(counts, ahead(fit, counts), strict=True))  # Each k compiles.
+    fit = functools.partial(fit_anchors, sizes, distance=args.distance)
+    fits = dict(zip(counts, prefetch_map(fit, counts), strict=True))  # Each k compiles.
     quality = {k: float(ops.mean_iou(sizes, one)) for k, one in fits.items()}
     anchors = fits[args.k]
     if args.plot:
@@ -59,7 +58,7 @@ def _of_data(args: Namespace) -> Outcome:
         nearest = np.asarray(ops.shape_iou(sizes, anchors).argmax(axis=1))
         plots.save(plots.clusters(sizes, anchors, nearest, quality), args.plot)
     lines = [
-        f"Width and height as fractions of the picture, from {len(sizes):,} boxes of {name}:",
+        f"Width and height as fractions of the image, from {len(sizes):,} boxes of {name}:",
         *(f"  {width:.4f}  {height:.4f}" for width, height in anchors),
         f"Mean IoU {quality[args.k]:.4f}",
     ]

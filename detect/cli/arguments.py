@@ -1,4 +1,4 @@
-"""The command line's grammar. It imports nothing heavy, so that `--help` is instant."""
+"""Defines the command line's arguments. It imports nothing heavy, so that `--help` is instant."""
 
 import argparse
 import sys
@@ -15,7 +15,7 @@ OVERRIDE = "--config."
 
 
 def split_overrides(argv: Sequence[str] | None = None) -> tuple[dict[str, str], list[str]]:
-    """Every `--config.KEY=VALUE` by its key, and the other words. The default is this program's."""
+    """Separates every `--config.KEY=VALUE`, by its key, from the other words of a command line."""
     overrides, rest = {}, []
     words = iter(sys.argv[1:] if argv is None else argv)
     for word in words:
@@ -28,7 +28,7 @@ def split_overrides(argv: Sequence[str] | None = None) -> tuple[dict[str, str], 
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    """The arguments, with every `--config.KEY=VALUE` in the dictionary `overrides`."""
+    """Parses the arguments, with every `--config.KEY=VALUE` in the dictionary `overrides`."""
     parser, (overrides, rest) = _parser(), split_overrides(argv)
     args = parser.parse_args(rest)
     if overrides and not hasattr(args, "config"):
@@ -61,17 +61,15 @@ def _parser() -> argparse.ArgumentParser:
         add("--config", help=f"{CONFIG}; change any key with {OVERRIDE}KEY=VALUE", **options)
 
     def images(add: Any) -> None:
-        add("--images", metavar="DIR", help="the pictures, if apart from their annotations")
+        add("--images", metavar="DIR", help="the images, if apart from their annotations")
+
+    def trust(add: Any) -> None:
+        text = "code that the stored model or config may import"
+        add("--trust", action="append", default=[], metavar="MODULE", help=text)
 
     def model_options(add: Any) -> None:
         add("--image-size", type=_image_size, metavar="N", help="the input's side, or HEIGHT,WIDTH")
-        add(
-            "--trust",
-            action="append",
-            default=[],
-            metavar="MODULE",
-            help="code that the model may import",
-        )
+        trust(add)
 
     add = command("demo", "Train a small detector on drawn shapes, with no files or network.")
     add("--workdir", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: runs/demo")
@@ -79,8 +77,8 @@ def _parser() -> argparse.ArgumentParser:
 
     command("configs", "List the shipped configs.")
 
-    add = command("train", "Train a model. The same command again resumes it.")
-    config(add, required=True)
+    add = command("train", "Train a model. The same command, or --workdir alone, resumes it.")
+    config(add)
     add("--data", action="extend", nargs="+", help=f"{DATA}; several are joined")
     add("--val-data", metavar="DATA", help="validate on this, not on a split of --data")
     images(add)
@@ -96,9 +94,10 @@ def _parser() -> argparse.ArgumentParser:
         action="extend",
         nargs="+",
         metavar="DATA",
-        help="YOLO9000: pictures with only a label",
+        help="YOLO9000: images with only a label",
     )
     add("--tree", metavar="FILE", help="YOLO9000: the classes' hierarchy, as .yaml, .tree or .txt")
+    trust(add)
 
     add = command("eval", "Score a model, or stored detections.", "evaluate")
     add("model", nargs="?", metavar="MODEL", help=MODEL)
@@ -128,7 +127,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     model_options(add)
 
-    add = command("predict", "Find objects in pictures and videos.")
+    add = command("predict", "Find objects in images and videos.")
     add("model", metavar="MODEL", help=MODEL)
     add("inputs", nargs="+", type=Path, metavar="IMAGE|FOLDER|VIDEO")
     add(
@@ -150,9 +149,7 @@ def _parser() -> argparse.ArgumentParser:
         default="json",
         help="of the detections in --out",
     )
-    add(
-        "--tile", action="store_true", help="also search large pictures in tiles, for small objects"
-    )
+    add("--tile", action="store_true", help="also search large images in tiles, for small objects")
     model_options(add)
 
     add = command("check", "Say what a data set holds, and what was repaired or refused.")

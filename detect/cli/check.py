@@ -5,17 +5,19 @@ from typing import Any
 
 from detect import data
 from detect.cli import USER_ERROR, Outcome
-from detect.overrides import typed
-from detect.progress import log
+from detect.common.progress import log
 from detect.report import data_page, page
 
 
 def run(args: Namespace) -> Outcome:
     config, options = None, {}
     if args.config or args.overrides:
-        from detect import assemble, settings  # Data alone is checked without JAX.
+        # Imported here, so that checking data alone needs no JAX.
+        from detect import assemble
+        from detect.assemble.anchors import coverage
+        from detect.assemble.overrides import from_command_line
 
-        config = settings.load(args.config or "finetune", typed(args.overrides))
+        config = assemble.load_config(args.config or "finetune", from_command_line(args.overrides))
         options = assemble.read_options(config)
     try:
         dataset = data.read(args.data, images=args.images, **options)
@@ -23,8 +25,8 @@ def run(args: Namespace) -> Outcome:
         dataset = refusal.dataset
     report, fit = data.check(dataset), ""
     if config and not report["errors"]:
-        found = assemble.Data(assemble.choose_splits(config, [dataset]), dataset)
-        report["fit"] = assemble.coverage(assemble.resolve(config, found), found.splits.train)
+        run_data = assemble.RunData.of(config, dataset)
+        report["fit"] = coverage(assemble.resolve(config, run_data), run_data.splits.train)
         fit = _describe(report["fit"])
     if args.report:
         page.save(args.report, data_page.render(dataset, report, fit))
@@ -35,12 +37,11 @@ def run(args: Namespace) -> Outcome:
 
 def _describe(fit: dict[str, Any]) -> str:
     height, width = fit["image_size"]
+    advice = " A larger model.image_size would help them." if fit["too_small"] else ""
     lines = [
         f"On an input of {width} x {height}:",
         f"  {fit['too_small']:,} of {fit['boxes']:,} training boxes have a side under "
-        f"{fit['smallest_side']} pixels."
-        + " A larger model.image_size would help them."
-        * bool(fit["too_small"]),
+        f"{fit['smallest_side']} pixels.{advice}",
     ]
     if "anchor_recall" in fit:
         lines.append(

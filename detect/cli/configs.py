@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from detect.catalogue import shipped_configs
 from detect.cli import Outcome
+from detect.configs import shipped_configs
 
 
 def run(args: Namespace) -> Outcome:

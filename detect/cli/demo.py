@@ -3,24 +3,27 @@
 from argparse import Namespace
 
 from detect import api
-from detect.cli import Outcome
+from detect.assemble.overrides import from_command_line
+from detect.cli import Outcome, process
 from detect.cli.train import summary
-from detect.data import drawn
-from detect.overrides import typed
+from detect.data import synthetic
 
-PICTURES_SHOWN = 8
+IMAGES_SHOWN = 8
 DRAWN_AT = 512
 
 
+@process.tuned()
 def run(args: Namespace) -> Outcome:
-    finished = api.train(args.config, workdir=args.workdir, overrides=typed(args.overrides))
+    finished = api.train(
+        args.config, workdir=args.workdir, overrides=from_command_line(args.overrides)
+    )
     folder = finished.workdir / "predictions"
     folder.mkdir(exist_ok=True)
-    unseen = list(drawn.draw_samples("test", PICTURES_SHOWN).pictures or ())
-    for picture, found in zip(unseen, finished.load()(unseen, threshold=0.5), strict=True):
-        found.draw(at_least=DRAWN_AT).save(folder / str(picture), quality=92)
+    unseen = list(synthetic.draw_samples("test", IMAGES_SHOWN).pictures or ())
+    for image, prediction in zip(unseen, finished.load()(unseen, threshold=0.5), strict=True):
+        prediction.draw(at_least=DRAWN_AT).save(folder / str(image), quality=92)
     text = (
-        f"{summary(finished)}\nPictures that it has not seen are in {folder}, with its boxes.\n\n"
+        f"{summary(finished)}\nImages that it has not seen are in {folder}, with its boxes.\n\n"
         "To train on your own labelled photographs:\n"
         "  detect train --config=finetune --data=FOLDER --workdir=runs/mine"
     )

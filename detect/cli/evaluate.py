@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from detect import data, metrics
-from detect.cli import Outcome
+from detect.cli import Outcome, process
 from detect.errors import UserError
 
 
@@ -17,13 +17,14 @@ def run(args: Namespace) -> Outcome:
 
 def _of_detections(args: Namespace) -> dict[str, Any]:
     if args.data is None:
-        raise UserError("Stored detections need their truth. Name it: --data=DATA.")
+        raise UserError("Stored detections need their ground truth. Name it: --data=DATA.")
     dataset = data.read(args.data, images=args.images, pixels=False)
     name, truth = data.evaluation_split(dataset, args.split)
     results = data.read_detections(args.detections, truth)
     return metrics.score(args.metric or dataset.default_metric, truth, results) | {"split": name}
 
 
+@process.tuned()
 def _of_model(args: Namespace) -> dict[str, Any]:
     from detect import api  # Stored detections are scored without JAX.
 

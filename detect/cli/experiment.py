@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
 from detect import sweeps
-from detect.cli import Outcome, execute
+from detect.assemble.overrides import from_command_line
+from detect.cli import Outcome, execute, process
 from detect.cli.arguments import DATA, split_overrides
 from detect.errors import UserError, suggest
-from detect.overrides import typed
 from detect.sweeps import Row, Variant
 
 SIZES = ("full", "cpu", "quick")
@@ -54,12 +54,13 @@ def main(
     overrides, words = split_overrides()
     args = parser.parse_args(words)
 
+    @process.tuned()
     def run() -> Outcome:
         rows = sweeps.sweep(
             _chosen(variants(args), args.only),
             workdir=args.workdir,
             seeds=args.seeds or (seeds[:1] if args.size == "quick" else seeds),
-            overrides=typed(overrides),
+            overrides=from_command_line(overrides),
             prepare=lambda: prepare(args),
             data=args.data,
         )

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from detect.cli import Outcome
-from detect.exchange import export_model
+from detect.interop.convert import export_model
 
 
 def run(args: Namespace) -> Outcome:

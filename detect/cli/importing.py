@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from detect.cli import Outcome
-from detect.exchange import import_model
-from detect.plurals import counted
+from detect.common.text import pluralise
+from detect.interop.convert import import_model
 from detect.structures import as_size
 
 
@@ -15,8 +15,8 @@ def run(args: Namespace) -> Outcome:
     spec, (height, width) = stored.spec, as_size(stored.spec["image_size"])
     family = spec["fn"].partition(":")[2]
     text = (
-        f"{args.out} holds a {family} with {counted(len(spec['classes']), 'class')}. "
-        f"Pictures are brought to {width} x {height} by {spec['resize']['mode']}."
+        f"{args.out} holds a {family} with {pluralise(len(spec['classes']), 'class')}. "
+        f"Images are brought to {width} x {height} by {spec['resize']['mode']}."
     )
     if stored.partial:
         text = (

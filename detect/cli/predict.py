@@ -6,20 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from detect.cli import USER_ERROR, Outcome
-from detect.data.files import walk
-from detect.data.names import is_picture
+from detect.cli import USER_ERROR, Outcome, process
+from detect.common.progress import log, track
+from detect.common.text import pluralise
+from detect.data.names import is_image
+from detect.data.parsing import walk
 from detect.data.videos import Video, is_video
-from detect.detector import DEFAULT_THRESHOLD, Detector, load
-from detect.engine import allocator
 from detect.errors import UserError
-from detect.found import Found
-from detect.outputs import Outputs
-from detect.plurals import counted
-from detect.progress import log, track
+from detect.inference.detector import DEFAULT_THRESHOLD, Detector, load
+from detect.inference.prediction import Prediction
+from detect.inference.writer import PredictionWriter
 
 
-@allocator.keeping_freed_memory()
+@process.tuned()
 def run(args: Namespace) -> Outcome:
     paths = _files(args.inputs, args.out)
     detector = load(
@@ -28,10 +27,10 @@ def run(args: Namespace) -> Outcome:
         hierarchy_threshold=args.hierarchy_threshold,
         trust=args.trust,
     )
-    out = Outputs(args.out, args.format, detector.classes, paths) if args.out else None
+    out = PredictionWriter(args.out, args.format, detector.classes, paths) if args.out else None
     threshold = DEFAULT_THRESHOLD if args.threshold is None else args.threshold
     search = _Search(detector, threshold, args.tile, out)
-    search.pictures([path for path in paths if not is_video(path)])
+    search.images([path for path in paths if not is_video(path)])
     for path in filter(is_video, paths):
         search.video(path)
     if out:
@@ -43,19 +42,21 @@ def run(args: Namespace) -> Outcome:
 class _Search:
     """Gathers what is found, as records and as lines for people, and goes on past a broken file."""
 
-    def __init__(self, detector: Detector, threshold: float, tile: bool, out: Outputs | None):
+    def __init__(
+        self, detector: Detector, threshold: float, tile: bool, out: PredictionWriter | None
+    ):
         self._detector, self._threshold, self._tile, self._out = detector, threshold, tile, out
         self._nothing = f"nothing scores above {threshold:g}"
         self.records: list[dict[str, Any]] = []
         self.lines: list[str] = []
         self.failed = False
 
-    def pictures(self, paths: Sequence[Path]) -> None:
+    def images(self, paths: Sequence[Path]) -> None:
         results = self._readable(paths, "Predicting", len(paths))
-        for found in self._out.pictures(results) if self._out else results:
+        for found in self._out.images(results) if self._out else results:
             records = found.records()
-            self.records += [{"image": str(found.picture)} | record for record in records]
-            self.lines.append(f"{found.picture}:" if found else f"{found.picture}: {self._nothing}")
+            self.records += [{"image": str(found.image)} | record for record in records]
+            self.lines.append(f"{found.image}:" if found else f"{found.image}: {self._nothing}")
             self.lines += [
                 f"  {record['score']:.2f}  {record['label']}  {[round(x) for x in record['box']]}"
                 for record in records
@@ -73,12 +74,12 @@ class _Search:
             self.records += [{"image": str(path), "frame": frame} | x for x in found.records()]
             frames_with.update(sorted(set(found.labels)))
         self.lines.append(
-            f"{path}, {counted(frame + 1, 'frame')}:" + f" {self._nothing}" * (not frames_with)
+            f"{path}, {pluralise(frame + 1, 'frame')}:" + f" {self._nothing}" * (not frames_with)
         )
         self.lines += [f"  {label} in {count:,}" for label, count in frames_with.most_common()]
 
-    def _readable(self, pictures: Iterable[Any], doing: str, total: int) -> Iterator[Found]:
-        results = self._detector.stream(pictures, self._threshold, tile=self._tile)
+    def _readable(self, images: Iterable[Any], doing: str, total: int) -> Iterator[Prediction]:
+        results = self._detector.stream(images, self._threshold, tile=self._tile)
         for result in track(results, doing, total):
             if isinstance(result, UserError):
                 self._report(result)
@@ -98,11 +99,11 @@ def _files(inputs: Sequence[Path], out: Path | None) -> list[Path]:
             raise UserError(f"{path}: no such file or folder.")
         found = [path]
         if path.is_dir():
-            found = [file for file in walk(path) if is_picture(file) or is_video(file)]
+            found = [file for file in walk(path) if is_image(file) or is_video(file)]
             if out and path.resolve() in out.resolve().parents:
                 found = [file for file in found if out.resolve() not in file.resolve().parents]
         if not found:
-            raise UserError(f"{path} holds no pictures or videos.")
+            raise UserError(f"{path} holds no images or videos.")
         for file in found:
             paths.setdefault(file.resolve(), file)
     return list(paths.values())

@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from detect import reporting
 from detect.cli import Outcome
+from detect.training.report import write_report
 
 
 def run(args: Namespace) -> Outcome:
-    path = reporting.write(args.runs, args.out)
+    path = write_report(args.runs, args.out)
     return Outcome({"report": str(path)}, f"The page is {path}.")

@@ -3,29 +3,31 @@
 from argparse import Namespace
 
 from detect import api, metrics
-from detect.cli import Outcome
-from detect.overrides import typed
+from detect.assemble.overrides import from_command_line
+from detect.cli import Outcome, process
 
 
 def run(args: Namespace) -> Outcome:
-    finished = api.train(
-        args.config,
-        workdir=args.workdir,
-        data=args.data,
-        val_data=args.val_data,
-        images=args.images,
-        init=args.init,
-        label_data=args.label_data,
-        tree=args.tree,
-        distributed=args.distributed,
-        overrides=typed(args.overrides),
-    )
+    with process.tuned(distributed=args.distributed):
+        finished = api.train(
+            args.config,
+            workdir=args.workdir,
+            data=args.data,
+            val_data=args.val_data,
+            images=args.images,
+            init=args.init,
+            label_data=args.label_data,
+            tree=args.tree,
+            distributed=args.distributed,
+            trust=args.trust,
+            overrides=from_command_line(args.overrides),
+        )
     return Outcome(finished.scores, summary(finished))
 
 
 def summary(finished: api.Run) -> str:
-    """A run's scores, and where its model is."""
+    """Formats a run's scores, and says where its model is."""
     scores, where = finished.scores, f"The model is in {finished.workdir / 'model'}."
     if scores["split"] is None:
-        return f"There were no validation or test pictures to score.\n{where}"
+        return f"There were no validation or test images to score.\n{where}"
     return f"On {scores['split']}, by {metrics.describe(scores)}\n\n{where}"

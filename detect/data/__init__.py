@@ -1,15 +1,16 @@
-"""Annotated pictures of any usual format, as one checked table of samples."""
+"""Annotated images of any usual format, as one checked table of samples."""
 
-from detect.data.checking import check, describe, inspect
-from detect.data.detections import read_detections, write_detections
-from detect.data.images import decode, find_pictures
-from detect.data.reading import Refused, read
+from detect.data.detections import Results, read_detections, write_detections
+from detect.data.images import decode, find_images
+from detect.data.ingest.checking import check, describe, inspect
+from detect.data.ingest.reading import Refused, read
+from detect.data.samples import Dataset, Samples
 from detect.data.splits import Splits, choose_splits, evaluation_split, training_split
-from detect.data.table import Dataset, Samples
 
 __all__ = [
     "Dataset",
     "Refused",
+    "Results",
     "Samples",
     "Splits",
     "check",
@@ -17,7 +18,7 @@ __all__ = [
     "decode",
     "describe",
     "evaluation_split",
-    "find_pictures",
+    "find_images",
     "inspect",
     "read",
     "read_detections",

@@ -3,22 +3,34 @@
 import json
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from detect.common.progress import log
 from detect.data.classes import match_classes
-from detect.data.files import number, read_json, read_lines, suffix_of, walk
 from detect.data.names import stem_of
-from detect.data.table import Id, Samples, id_key
+from detect.data.parsing import number, read_json, read_lines, suffix_of, walk
+from detect.data.samples import Id, Samples, id_key
 from detect.errors import UserError, suggest
-from detect.progress import log
-from detect.results import Results
 
 FORMATS = ("voc", "coco")
 
 VOC_SHIFT = np.array([1.0, 1.0, 0.0, 0.0])  # VOC counts pixels from 1 and includes both ends.
 _VOC_FIELDS = ("the score", "xmin", "ymin", "xmax", "ymax")
+
+
+class Results(NamedTuple):
+    """The detections on a whole split, one row each, in any order. Equal scores keep that order."""
+
+    rows: np.ndarray  # (k,) int, the image's index in the ground truth
+    boxes: np.ndarray  # (k, 4) x1, y1, x2, y2 in continuous pixels of the upright image
+    scores: np.ndarray  # (k,)
+    labels: np.ndarray  # (k,) int, indices into the ground truth's classes
+
+    def take(self, chosen: np.ndarray) -> "Results":
+        """Returns the detections at `chosen`, which holds indices or is a mask."""
+        return Results(*(column[chosen] for column in self))
 
 
 def read_detections(path: str | Path, truth: Samples) -> Results:
@@ -41,8 +53,8 @@ def read_detections(path: str | Path, truth: Samples) -> Results:
             f"{path}: no result files. VOC's are named for their class, as in "
             f"comp4_det_test_{truth.classes[0]}.txt, and COCO's is one .json file."
         )
-    pictures = _Pictures(truth)
-    parts = [_read_voc(file, label, pictures) for label, file in by_label.items()]
+    images = _ImageRows(truth)
+    parts = [_read_voc(file, label, images) for label, file in by_label.items()]
     return Results(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -71,8 +83,8 @@ def write_detections(path: str | Path, results: Results, truth: Samples, format:
         path.write_text(json.dumps(records), encoding="utf-8")
 
 
-class _Pictures:
-    """Finds a picture's row by its id, or by a file name whose stem is that id."""
+class _ImageRows:
+    """Finds an image's row by its id, or by a file name whose stem is that id."""
 
     def __init__(self, truth: Samples):
         keys = [id_key(id_) for id_ in truth.ids]
@@ -83,10 +95,10 @@ class _Pictures:
         key = id_key(id_)
         key = key if key in self.rows else stem_of(key)
         if key in self.repeated:
-            raise UserError(f"several pictures of the split have the id {key}.")
+            raise UserError(f"several images of the split have the id {key}.")
         if key not in self.rows:
             raise UserError(
-                f"the split has no picture {key}; its ids look like {next(iter(self.rows))}. "
+                f"the split has no image {key}; its ids look like {next(iter(self.rows))}. "
                 "Name the split that the detections were made on with --split."
             )
         return self.rows[key]
@@ -104,7 +116,7 @@ def _class_of_file(path: Path, classes: tuple[str, ...]) -> int | None:
     return next((int(label) for label in labels if label >= 0), None)
 
 
-def _read_voc(path: Path, label: int, pictures: _Pictures) -> Results:
+def _read_voc(path: Path, label: int, images: _ImageRows) -> Results:
     rows, values = [], []
     for line_number, line in read_lines(path):
         id_, *fields = line.rsplit(maxsplit=5)
@@ -112,7 +124,7 @@ def _read_voc(path: Path, label: int, pictures: _Pictures) -> Results:
             if len(fields) != 5:
                 raise UserError("expected: image score xmin ymin xmax ymax.")
             values.append(list(map(number, fields, _VOC_FIELDS)))
-            rows.append(pictures.row(id_))
+            rows.append(images.row(id_))
         except UserError as error:
             raise UserError(f"{path}, line {line_number}: {error}") from None
     table = np.array(values, np.float64).reshape(-1, 5)
@@ -133,7 +145,7 @@ def _read_coco(path: Path, truth: Samples) -> Results:
     records = read_json(path)
     if not isinstance(records, list):
         raise UserError(f"{path}: COCO results are a list of image_id, category_id, bbox, score.")
-    pictures = _Pictures(truth)
+    images = _ImageRows(truth)
     labels = dict.fromkeys(map(id_key, truth.category_ids.values()), -1)  # -1: not asked for
     labels |= {id_key(id_): label for label, id_ in enumerate(_category_ids(truth))}
     values = []
@@ -150,7 +162,7 @@ def _read_coco(path: Path, truth: Samples) -> Results:
                         raise UserError(f"category {category} is not one of {', '.join(labels)}.")
                     box = [number(value, "bbox") for value in record["bbox"]]
                     label = labels[id_key(category)]
-                    values.append([pictures.row(id_), label, number(score, "score"), *box])
+                    values.append([images.row(id_), label, number(score, "score"), *box])
                 case _:
                     raise UserError("expected image_id, category_id, score and a bbox of four.")
         except UserError as error:

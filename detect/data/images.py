@@ -1,4 +1,4 @@
-"""Pictures of any ordinary kind as upright 8-bit RGB, and their sizes without decoding them."""
+"""Images of any ordinary kind as upright 8-bit RGB, and their sizes without decoding them."""
 
 import io
 import os
@@ -12,8 +12,8 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from detect.data.files import walk
-from detect.data.names import is_picture
+from detect.data.names import is_image
+from detect.data.parsing import walk
 from detect.errors import UserError
 
 # Pillow knows more formats, and opens some of them by running another program.
@@ -28,7 +28,7 @@ _NEARLY_BLACK = 16  # Twelve bits stored in sixteen stay below this.
 
 
 class Turn(NamedTuple):
-    """The way from stored pixels to the upright picture: first transpose, then mirror."""
+    """The way from stored pixels to the upright image: first transpose, then mirror."""
 
     transpose: bool = False
     mirror_x: bool = False
@@ -47,7 +47,7 @@ _EXIF_TURNS = {
 
 
 class Header(NamedTuple):
-    """What is known of a picture without keeping its pixels."""
+    """What is known of an image without keeping its pixels."""
 
     stored: tuple[int, int]  # height, width
     turn: Turn = Turn()
@@ -59,9 +59,9 @@ class Header(NamedTuple):
         return self.stored[::-1] if self.turn.transpose else self.stored
 
 
-def find_pictures(folder: str | Path) -> list[Path]:
-    """The pictures under `folder`, at any depth, sorted."""
-    return [path for path in walk(Path(folder)) if is_picture(path)]
+def find_images(folder: str | Path) -> list[Path]:
+    """The images under `folder`, at any depth, sorted."""
+    return [path for path in walk(Path(folder)) if is_image(path)]
 
 
 def decode(picture: Any, *, longest: int | None = None) -> np.ndarray:
@@ -105,12 +105,12 @@ def measure(picture: Any) -> Header:
         return Header((image.height, image.width), turn, deep, deep and dark)
 
 
-def _open(picture: Any) -> IO[bytes]:
-    if isinstance(picture, bytes):
-        return io.BytesIO(picture)
-    if not hasattr(picture, "read_bytes"):
-        picture = Path(picture)
-    return picture.open("rb") if isinstance(picture, Path) else io.BytesIO(picture.read_bytes())
+def _open(image: Any) -> IO[bytes]:
+    if isinstance(image, bytes):
+        return io.BytesIO(image)
+    if not hasattr(image, "read_bytes"):
+        image = Path(image)
+    return image.open("rb") if isinstance(image, Path) else io.BytesIO(image.read_bytes())
 
 
 def _identify(file: IO[bytes]) -> ImageFile.ImageFile:
@@ -119,8 +119,8 @@ def _identify(file: IO[bytes]) -> ImageFile.ImageFile:
 
 
 @contextmanager
-def _explaining(picture: Any) -> Iterator[None]:
-    """Turns whatever a decoder raises into one message that names the picture."""
+def _explaining(image: Any) -> Iterator[None]:
+    """Turns whatever a decoder raises into one message that names the image."""
     try:
         yield
     except Image.DecompressionBombError:
@@ -131,8 +131,8 @@ def _explaining(picture: Any) -> Iterator[None]:
         cause = getattr(error, "strerror", None) or str(error).rstrip(".")
     else:
         return
-    name = "The given bytes" if isinstance(picture, bytes) else picture
-    raise UserError(f"{name}: not a readable picture ({cause}).")
+    name = "The given bytes" if isinstance(image, bytes) else image
+    raise UserError(f"{name}: not a readable image ({cause}).")
 
 
 def _is_jpeg(image: Image.Image) -> bool:
@@ -143,7 +143,7 @@ def _turn(image: Image.Image) -> Turn:
     if image.format == "TIFF":  # Pillow turns these itself.
         return Turn()
     try:
-        # PNG's own `getexif` decodes the whole picture in search of a late tag.
+        # PNG's own `getexif` decodes the whole image in search of a late tag.
         return _EXIF_TURNS.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1), Turn())
     except SyntaxError:  # Damaged metadata does not spoil the pixels.
         return Turn()
@@ -188,7 +188,7 @@ def _from_array(pixels: np.ndarray) -> np.ndarray:
         channels_first = len(shape) == 3 and shape[0] <= 4
         advice = " Move the channels last, with transpose(1, 2, 0)." if channels_first else ""
         raise UserError(
-            f"A picture has shape (height, width) or (height, width, 1 to 4), not {shape}.{advice}"
+            f"An image has shape (height, width) or (height, width, 1 to 4), not {shape}.{advice}"
         )
     pixels = _to_8_bits(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1])
     return np.ascontiguousarray(pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2))
@@ -205,6 +205,6 @@ def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
     if low >= 0 and high <= 255 and (pixels == np.rint(pixels)).all():
         return pixels.astype(np.uint8)
     raise UserError(
-        f"The picture holds {pixels.dtype} from {low:g} to {high:g}, so its scale is unclear. "
+        f"The image holds {pixels.dtype} from {low:g} to {high:g}, so its scale is unclear. "
         "Give uint8, or floats from 0 to 1, with no normalisation."
     )

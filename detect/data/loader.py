@@ -1,4 +1,4 @@
-"""Samples as training batches: pictures decoded onto uint8 canvases, and padded targets."""
+"""Samples as training batches: images decoded onto uint8 canvases, and padded targets."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from detect.common.concurrency import CORES
 from detect.data.images import decode
 from detect.data.order import Order
 from detect.data.resize import resize
-from detect.data.table import Samples
+from detect.data.samples import Samples
 from detect.structures import Example, Targets
-from detect.threads import CORES
 
 Keep = Callable[[np.ndarray], Callable[[np.ndarray], Any]]
 """Takes all canvases into storage, and returns the function that fetches rows of them."""
 
 
 def box_capacity(samples: Samples) -> int:
-    """Room for every picture's boxes, unless a rare crowded one would slow every batch."""
+    """Room for every image's boxes, unless a rare crowded one would slow every batch."""
     counts = np.diff(samples.offsets)
     return int(np.clip(counts.max(), 1, max(64, 2 * np.quantile(counts, 0.99))))
 
@@ -29,7 +29,7 @@ def padded_targets(
 ) -> Targets:
     """The targets of `rows`, with the same leading axes.
 
-    A picture with more boxes than `capacity` gives a subset, drawn with its entry of `seeds`, or
+    An image with more boxes than `capacity` gives a subset, drawn with its entry of `seeds`, or
     without them its first boxes.
     """
     flat = rows.ravel()
@@ -50,20 +50,20 @@ def padded_targets(
 
 
 class Loader:
-    """(step, positions) -> `Example`s, which are the same whether or not the pictures are kept.
+    """(step, positions) -> `Example`s, which are the same whether or not the images are kept.
 
     Attributes:
-        keep: If set, every picture is decoded once, at the first call, and handed to this.
+        keep: If set, every image is decoded once, at the first call, and handed to this.
             Otherwise each batch is decoded when it is asked for.
     """
 
     def __init__(
         self, samples: Samples, order: Order, *, longest: int, capacity: int, seed: int
     ) -> None:
-        """Pictures are shrunk to a long side of `longest`, and never enlarged."""
+        """Images are shrunk to a long side of `longest`, and never enlarged."""
         assert samples.pictures is not None
         self.keep: Keep | None = None
-        self._samples, self._pictures, self._order = samples, samples.pictures, order
+        self._samples, self._images, self._order = samples, samples.pictures, order
         self._longest, self._capacity, self._seed = longest, capacity, seed
         shrink = np.minimum(longest / samples.sizes.max(axis=1, keepdims=True), 1)
         self._extents = np.rint(samples.sizes * shrink).clip(1).astype(np.int32)
@@ -91,15 +91,15 @@ class Loader:
         )
 
     def names(self, step: int, positions: np.ndarray) -> list[str]:
-        """The pictures at these positions, for people."""
-        return [str(self._pictures[row]) for row in self._order(step, positions).ravel()]
+        """The images at these positions, for people."""
+        return [str(self._images[row]) for row in self._order(step, positions).ravel()]
 
     def _decode(self, rows: np.ndarray) -> np.ndarray:
         canvases = np.zeros((rows.size, *self._canvas), np.uint8)
 
         def paint(canvas: np.ndarray, row: int) -> None:
             height, width = self._extents[row].tolist()
-            pixels = decode(self._pictures[row], longest=self._longest)
+            pixels = decode(self._images[row], longest=self._longest)
             fits = pixels.shape[:2] == (height, width)
             canvas[:height, :width] = pixels if fits else resize(pixels, (height, width))
 

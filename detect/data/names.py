@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 UNSPLIT = "all"
 
-_PICTURE_SUFFIXES = {
+_IMAGE_SUFFIXES = {
     *("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "bmp", "webp", "tif", "tiff", "gif"),
     *("ppm", "pgm", "jp2", "avif", "heic", "heif"),
 }
@@ -16,9 +16,9 @@ _ROLES = {
     **dict.fromkeys(("test", "testing"), "test"),
     "trainval": "trainval",
 }
-PICTURE_WORDS = {"images", "image", "imgs", "img", "jpegimages", "pictures", "photos"}
+IMAGE_WORDS = {"images", "image", "imgs", "img", "jpegimages", "pictures", "photos"}
 LABEL_WORDS = {"labels", "label", "annotations", "annotation", "anns", "xml", "xmls", "txt"}
-_FILLERS = PICTURE_WORDS | LABEL_WORDS | {"set", "data", "obj"}
+_FILLERS = IMAGE_WORDS | LABEL_WORDS | {"set", "data", "obj"}
 
 
 def role(split: str) -> str | None:
@@ -56,7 +56,7 @@ def split_of_path(folder: PurePath, root: PurePath) -> str | None:
 @lru_cache(4096)
 def place(folder: PurePath) -> tuple[str, ...]:
     """A folder's path without names like `images` and `labels`, so that twins compare equal."""
-    return tuple(part for part in folder.parts if part.lower() not in PICTURE_WORDS | LABEL_WORDS)
+    return tuple(part for part in folder.parts if part.lower() not in IMAGE_WORDS | LABEL_WORDS)
 
 
 def portable(name: str) -> PurePath:
@@ -64,12 +64,12 @@ def portable(name: str) -> PurePath:
     return PurePath(name.strip().replace("\\", "/"))
 
 
-def is_picture(path: PurePath) -> bool:
-    return path.suffix[1:].lower() in _PICTURE_SUFFIXES
+def is_image(path: PurePath) -> bool:
+    return path.suffix[1:].lower() in _IMAGE_SUFFIXES
 
 
 def stem_of(name: str) -> str:
-    """A picture's name without its folders and its suffix, if it has those: `a.b` stays whole."""
+    """An image's name without its folders and its suffix, if it has those: `a.b` stays whole."""
     name = name.strip().replace("\\", "/").rpartition("/")[2]
     stem, _, suffix = name.rpartition(".")
-    return stem if stem and suffix.lower() in _PICTURE_SUFFIXES else name
+    return stem if stem and suffix.lower() in _IMAGE_SUFFIXES else name

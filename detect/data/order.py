@@ -1,4 +1,4 @@
-"""Which pictures each step sees. The step's number is the only state that there is to save."""
+"""Which images each step sees. The step's number is the only state that there is to save."""
 
 import functools
 from collections.abc import Callable, Sequence

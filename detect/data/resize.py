@@ -1,4 +1,4 @@
-"""The one resize between a picture and a model's input, shared by evaluation and prediction."""
+"""The one resize between an image and a model's input, shared by evaluation and prediction."""
 
 import functools
 from typing import NamedTuple
@@ -14,32 +14,32 @@ LETTERBOX_GREY = 128
 
 
 class Placement(NamedTuple):
-    """How a model's input relates to the picture that it was made from."""
+    """How a model's input relates to the image that it was made from."""
 
-    window: np.ndarray  # What the input shows: x1, y1, x2, y2 in fractions of the picture.
-    picture_size: np.ndarray  # height, width
+    window: np.ndarray  # What the input shows: x1, y1, x2, y2 in fractions of the image.
+    image_size: np.ndarray  # height, width
 
     def to_pixels(self, boxes: np.ndarray) -> np.ndarray:
-        """Boxes in fractions of the input as pixels of the picture, clipped to it."""
+        """Boxes in fractions of the input as pixels of the image, clipped to it."""
         corners = self.window[:2] + boxes.reshape(-1, 2) * (self.window[2:] - self.window[:2])
-        return (np.minimum(np.maximum(corners, 0), 1) * self.picture_size[::-1]).reshape(-1, 4)
+        return (np.minimum(np.maximum(corners, 0), 1) * self.image_size[::-1]).reshape(-1, 4)
 
 
-def fit(
-    picture: np.ndarray, size: tuple[int, int], *, mode: str = "stretch", filter: str = "smooth"
+def preprocess(
+    image: np.ndarray, size: tuple[int, int], *, mode: str = "stretch", filter: str = "smooth"
 ) -> tuple[np.ndarray, Placement]:
-    """Brings an RGB picture to (height, width).
+    """Brings an RGB image to (height, width).
 
     Args:
-        picture: (height, width, 3) uint8.
+        image: (height, width, 3) uint8.
         size: The input's (height, width).
         mode: "stretch" it; fit it inside grey bars ("letterbox"); or fill the input and "crop".
         filter: As for `resize`.
     """
     if mode not in MODES:
         raise UserError(f"There is no resize mode {mode!r}. {suggest(mode, MODES)}")
-    (height, width), (top, left), placement = _layout(picture.shape[:2], tuple(size), mode)
-    pixels = resize(picture, (height, width), filter)
+    (height, width), (top, left), placement = _layout(image.shape[:2], tuple(size), mode)
+    pixels = resize(image, (height, width), filter)
     if mode == "letterbox":
         bars = top, size[0] - height - top, left, size[1] - width - left
         pixels = cv2.copyMakeBorder(pixels, *bars, cv2.BORDER_CONSTANT, value=(LETTERBOX_GREY,) * 3)
@@ -50,10 +50,10 @@ def fit(
 
 @functools.lru_cache(maxsize=1024)  # This holds the GIL, which the decoding threads share.
 def _layout(
-    picture_size: tuple[int, ...], size: tuple[int, ...], mode: str
+    image_size: tuple[int, ...], size: tuple[int, ...], mode: str
 ) -> tuple[list[int], list[int], Placement]:
-    """The picture's new size, what is added or cut at its top and left, and the placement."""
-    shape, target = np.array(picture_size), np.array(size)
+    """The image's new size, what is added or cut at its top and left, and the placement."""
+    shape, target = np.array(image_size), np.array(size)
     scaled = target
     if mode != "stretch":
         ratios = target / shape
@@ -66,35 +66,35 @@ def _layout(
     return scaled.tolist(), margin.tolist(), Placement(window, shape)
 
 
-def resize(picture: np.ndarray, size: tuple[int, int], filter: str = "smooth") -> np.ndarray:
-    """Stretches a picture to (height, width).
+def resize(image: np.ndarray, size: tuple[int, int], filter: str = "smooth") -> np.ndarray:
+    """Stretches an image to (height, width).
 
     "linear" is OpenCV's bilinear filter, which skips pixels when it shrinks by more than two.
-    "smooth" first halves the picture by averaging for as long as that would happen. "darknet" is
+    "smooth" first halves the image by averaging for as long as that would happen. "darknet" is
     bilinear with the corner pixels aligned.
     """
     if filter not in FILTERS:
         raise UserError(f"There is no resize filter {filter!r}. {suggest(filter, FILTERS)}")
     if filter == "darknet":
-        return _resize_with_aligned_corners(picture, size)
+        return _resize_with_aligned_corners(image, size)
     while filter == "smooth":
         height, width = (
             (now + 1) // 2 if now > 2 * wanted else now
-            for now, wanted in zip(picture.shape[:2], size, strict=True)
+            for now, wanted in zip(image.shape[:2], size, strict=True)
         )
-        if (height, width) == picture.shape[:2]:
+        if (height, width) == image.shape[:2]:
             break
         # At a factor of two, the bilinear filter is the mean of each pair.
-        picture = cv2.resize(picture, (width, height), interpolation=cv2.INTER_LINEAR)
-    return cv2.resize(picture, size[::-1], interpolation=cv2.INTER_LINEAR)
+        image = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(image, size[::-1], interpolation=cv2.INTER_LINEAR)
 
 
-def _resize_with_aligned_corners(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def _resize_with_aligned_corners(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     for axis, length in enumerate(size):
-        at = np.linspace(0, picture.shape[axis] - 1, length)
+        at = np.linspace(0, image.shape[axis] - 1, length)
         before, after = (
-            picture.take(rounding(at).astype(int), axis) for rounding in (np.floor, np.ceil)
+            image.take(rounding(at).astype(int), axis) for rounding in (np.floor, np.ceil)
         )
         share = (at % 1).astype(np.float32).reshape(-1, *[1] * (2 - axis))
-        picture = before * (1 - share) + after * share
-    return np.rint(picture).astype(np.uint8)
+        image = before * (1 - share) + after * share
+    return np.rint(image).astype(np.uint8)

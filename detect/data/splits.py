@@ -1,4 +1,4 @@
-"""Which pictures train, which choose the checkpoint, and which give the final score."""
+"""Which images train, which choose the checkpoint, and which give the final score."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detect.common.text import pluralise
 from detect.data.classes import join_classes
-from detect.data.copies import originals, shared_pictures
+from detect.data.duplicates import originals, shared_images
 from detect.data.names import UNSPLIT, role
-from detect.data.table import Dataset, Samples
+from detect.data.samples import Dataset, Samples
 from detect.errors import UserError, suggest
-from detect.plurals import counted
 
 NONE = "none"
 HOLDOUT = "holdout"
@@ -21,7 +21,7 @@ HOLDOUT = "holdout"
 
 @dataclass(frozen=True)
 class Splits:
-    """The pictures of a run, on one list of classes."""
+    """The images of a run, on one list of classes."""
 
     train: Samples
     validation: Samples | None
@@ -50,7 +50,7 @@ def choose_splits(
     source gives its train, validation and test splits, and nothing that is trained on also
     validates. A split named test never validates. An unsplit source has the share `holdout` held
     out, unless `validation` or `val_split` is given. With the `val_split` "holdout", every source
-    has that share of its training pictures held out.
+    has that share of its training images held out.
     """
     if not 0 <= holdout < 1:
         raise UserError(f"data.holdout is {holdout}, but must be at least 0 and below 1.")
@@ -177,7 +177,7 @@ def _joined(parts: list[_Part]) -> _Part:
 
 
 def _hold_out(part: _Part, share: float, seed: int) -> tuple[list[_Part], list[_Part]]:
-    """What trains and what validates. Copies of one picture stay on one side."""
+    """What trains and what validates. Copies of one image stay on one side."""
     samples = part.samples
     groups = [name or str(id_) for name, id_ in zip(originals(samples), samples.ids, strict=True)]
     # A hash orders them alike under every version of NumPy.
@@ -205,12 +205,12 @@ def _assemble(
     validation, tested = (join(parts) if parts else None for parts in (val, test))
     text = f"Training on {_say(train)}; validating on {_say(val)}; testing on {_say(test)}."
     for name, samples in (("validation", validation), ("test", tested)):
-        if samples and (count := len(shared_pictures(trained, samples))):
-            text += f" Of the {name} pictures, {count:,} are also trained on."
+        if samples and (count := len(shared_images(trained, samples))):
+            text += f" Of the {name} images, {count:,} are also trained on."
     return Splits(trained, validation, tested, text)
 
 
 def _say(parts: list[_Part]) -> str:
     count = sum(len(part.samples) for part in parts)
     names = " + ".join(part.name for part in parts)
-    return f"{names} ({counted(count, 'picture')})" if parts else "nothing"
+    return f"{names} ({pluralise(count, 'image')})" if parts else "nothing"

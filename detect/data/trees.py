@@ -1,5 +1,6 @@
 """Hierarchies of classes: from darknet's files, from nested YAML, or from a graph of hypernyms."""
 
+import dataclasses
 import functools
 import graphlib
 from collections import Counter
@@ -7,9 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import yaml
 
-from detect.data.files import read_lines, read_text
+from detect.data.parsing import read_lines, read_text
+from detect.data.samples import Samples
 from detect.errors import UserError, suggest
 
 
@@ -25,6 +28,12 @@ class Taxonomy(NamedTuple):
     names: list[str]
     parents: list[int]
     aliases: list[tuple[str, int]]
+
+    @classmethod
+    def from_spec(cls, spec: Mapping[str, Any]) -> "Taxonomy | None":
+        """Returns a model's tree, if it has one."""
+        tree = spec.get("tree")
+        return cls(spec["classes"], tree["parents"], tree["aliases"]) if tree else None
 
     def to_spec(self, with_boxes: Sequence[int] | None = None) -> dict[str, Any]:
         """The tree as a model stores it, with the nodes that had boxes in training if known."""
@@ -44,6 +53,25 @@ class Taxonomy(NamedTuple):
                 f"or name their nodes in a .map file. {suggest(outside[0], near or self.names)}"
             )
         return list(found.values())
+
+    def relabel(self, samples: Samples) -> Samples:
+        """Returns the samples with nodes as labels. Every class in use must be in the tree."""
+        names = [samples.classes[label] for label in samples.used_labels]
+        nodes = self.nodes_of(names)
+        lookup = np.full(len(samples.classes) + 1, -1, np.int32)
+        lookup[samples.used_labels] = nodes
+        category_ids = {
+            self.names[node]: samples.category_ids[name]
+            for name, node in zip(names, nodes, strict=True)
+            if name in samples.category_ids
+        }
+        return dataclasses.replace(
+            samples,
+            classes=tuple(self.names),
+            labels=lookup[samples.labels],
+            image_labels=lookup[samples.image_labels],
+            category_ids=category_ids,
+        )
 
     def with_map(self, path: Path, classes: Sequence[str]) -> "Taxonomy":
         """With the aliases of darknet's .map file, whose line d is the node of class d."""

@@ -8,8 +8,8 @@ from pathlib import Path, PurePath
 import cv2
 import numpy as np
 
+from detect.common.progress import log
 from detect.errors import UserError
-from detect.progress import log
 
 _SUFFIXES = {"mp4", "m4v", "mov", "avi", "mkv", "webm", "mpg", "mpeg", "wmv", "flv", "mts", "3gp"}
 _USUAL_RATE = 25.0

@@ -14,9 +14,9 @@ from detect.data.detections import VOC_SHIFT
 
 
 class Labelled(NamedTuple):
-    """The objects of one picture."""
+    """The objects of one image."""
 
-    picture: Path
+    image: Path
     size: tuple[int, int]  # height, width
     boxes: np.ndarray
     labels: np.ndarray
@@ -29,9 +29,9 @@ def yolo_text(one: Labelled) -> bytes:
     return "".join("{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(x, *box) for x, box in rows).encode()
 
 
-def yolo_setup(classes: Sequence[str], pictures: str) -> bytes:
-    """The `data.yaml` of one split, whose pictures are in that folder beside it."""
-    setup = {"train": pictures, "names": dict(enumerate(classes))}
+def yolo_setup(classes: Sequence[str], images: str) -> bytes:
+    """The `data.yaml` of one split, whose images are in that folder beside it."""
+    setup = {"train": images, "names": dict(enumerate(classes))}
     return yaml.safe_dump(setup, encoding="utf-8", allow_unicode=True, sort_keys=False)
 
 
@@ -48,16 +48,16 @@ def voc_xml(one: Labelled, classes: Sequence[str]) -> bytes:
         for label, box in zip(one.labels, corners.astype(int).astype(str).tolist(), strict=True)
     )
     size = E.size(E.width(str(one.size[1])), E.height(str(one.size[0])), E.depth("3"))
-    root = E.annotation(E.filename(one.picture.name), size, *objects)
+    root = E.annotation(E.filename(one.image.name), size, *objects)
     return etree.tostring(root, encoding="utf-8", pretty_print=True)
 
 
 def coco_json(pictures: Iterable[Labelled], classes: Sequence[str]) -> bytes:
-    """COCO's annotations, which name each picture by its absolute path."""
+    """COCO's annotations, which name each image by its absolute path."""
     images: list[dict] = []
     annotations: list[dict] = []
-    for id_, (picture, (height, width), boxes, labels) in enumerate(pictures, 1):
-        name = picture.absolute().as_posix()
+    for id_, (image, (height, width), boxes, labels) in enumerate(pictures, 1):
+        name = image.absolute().as_posix()
         images.append({"id": id_, "file_name": name, "height": height, "width": width})
         for (x1, y1, x2, y2), label in zip(boxes.tolist(), labels.tolist(), strict=True):
             own = {"id": len(annotations) + 1, "image_id": id_, "category_id": label + 1}

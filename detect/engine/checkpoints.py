@@ -4,26 +4,24 @@ A step's folder holds Orbax's `state/`, and then `record.json` with a checksum o
 It counts only once the record is there, so it can be written where nothing can be renamed.
 """
 
+import contextlib
 import json
 import logging
 import shutil
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detect import variables
+from detect.common import pytrees
+from detect.common.files import write_json
+from detect.common.progress import log
 from detect.engine.step import State
 from detect.errors import UserError
-from detect.files import write_json
-from detect.progress import log
 
 RECORD_FILE = "record.json"
 LATEST_KEPT = 2
-
-# Orbax warns at every save that it has no OCDBT files to merge, though it was told to write none.
-logging.getLogger("absl").addFilter(lambda record: "merge of OCDBT" not in str(record.msg))
 
 
 class Best(NamedTuple):
@@ -34,10 +32,10 @@ class Best(NamedTuple):
 
 
 def saved_steps(directory: Path) -> list[int]:
-    """The steps whose saving ended, newest first."""
+    """Lists the steps whose saving finished, newest first."""
     folders = directory.iterdir() if directory.is_dir() else ()
-    whole = (f for f in folders if f.name.isdecimal() and (f / RECORD_FILE).exists())
-    return sorted((int(folder.name) for folder in whole), reverse=True)
+    complete = (f for f in folders if f.name.isdecimal() and (f / RECORD_FILE).exists())
+    return sorted((int(folder.name) for folder in complete), reverse=True)
 
 
 class Checkpoints:
@@ -53,7 +51,7 @@ class Checkpoints:
         self._saving: Future | None = None
 
     def save(self, state: State, best: Best | None, then: Callable[[], None]) -> None:
-        """Starts to write a state that is on the host, and calls `then` once it is whole."""
+        """Starts to write a state that is on the host, and calls `then` once it is complete."""
         self.wait()
         self._saving = self._writer.submit(self._write, state, best, then)
 
@@ -69,11 +67,11 @@ class Checkpoints:
         self.wait()
 
     def restore(self, shapes: State) -> tuple[State, Best | None] | None:
-        """The newest whole checkpoint, if any was saved. Damaged ones after it are deleted."""
+        """Restores the newest intact checkpoint, if any, and deletes damaged ones after it."""
         steps = saved_steps(self._directory)
         for position, step in enumerate(steps):
-            if (record := self._whole_record(step)) is None:
-                log.warning("The checkpoint of step %d is damaged, and is passed over.", step)
+            if (record := self._verified_record(step)) is None:
+                log.warning("The checkpoint of step %d is damaged, and is skipped.", step)
                 continue
             arrays = self._orbax.result().restore(self._directory / str(step) / "state")
             expected = {name: leaf.shape for name, leaf in _arrays(shapes).items()}
@@ -84,8 +82,9 @@ class Checkpoints:
                 )
             self._delete_all_but(steps[position:])
             log.info("Resuming from step %d.", step)
-            leaves = {path: arrays[_name(path)] for path in variables.flatten(shapes)}
-            return variables.replace(shapes, leaves), record["best"] and Best(**record["best"])
+            leaves = {path: arrays[_name(path)] for path in pytrees.flatten(shapes)}
+            best = Best(**record["best"]) if record["best"] else None
+            return pytrees.replace(shapes, leaves), best
         if steps:
             raise UserError(
                 f"Every checkpoint in {self._directory} is damaged. Restore them from a copy, or "
@@ -98,14 +97,16 @@ class Checkpoints:
         folder = self._directory / str(step)
         try:
             shutil.rmtree(folder, ignore_errors=True)  # What a kill left of an earlier try.
-            self._orbax.result().save(folder / "state", _arrays(state))
+            orbax = self._orbax.result()
+            with _without_merge_warning():
+                orbax.save(folder / "state", _arrays(state))
             record = {"best": best and best._asdict(), "checksums": _checksums(folder / "state")}
             write_json(folder / RECORD_FILE, record | {"checksum": _checksum_of_json(record)})
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             shutil.rmtree(folder, ignore_errors=True)
             raise UserError(
                 f"The checkpoint of step {step} could not be saved in {self._directory}: "
-                f"{error!s:.300}. Any earlier one is whole. Make room, and the same command "
+                f"{error!s:.300}. Any earlier one is intact. Make room, and the same command "
                 "resumes."
             ) from error
         self._delete_all_but(
@@ -113,18 +114,16 @@ class Checkpoints:
         )
         then()
 
-    def _whole_record(self, step: int) -> dict[str, Any] | None:
+    def _verified_record(self, step: int) -> dict[str, Any] | None:
         folder = self._directory / str(step)
         try:
             record = json.loads((folder / RECORD_FILE).read_bytes())
         except ValueError:
             return None
-        whole = record.pop("checksum", None) == _checksum_of_json(record)
-        return (
-            record
-            if whole and record["checksums"].items() <= _checksums(folder / "state").items()
-            else None
-        )
+        if record.pop("checksum", None) != _checksum_of_json(record):
+            return None
+        intact = record["checksums"].items() <= _checksums(folder / "state").items()
+        return record if intact else None
 
     def _delete_all_but(self, steps: list[int]) -> None:
         for folder in self._directory.iterdir():
@@ -142,12 +141,26 @@ def _checkpointer() -> Any:
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
+@contextlib.contextmanager
+def _without_merge_warning() -> Iterator[None]:
+    """Orbax warns that it has no OCDBT files to merge, though it was told to write none."""
+
+    def is_useful(record: logging.LogRecord) -> bool:
+        return "merge of OCDBT" not in str(record.msg)
+
+    logging.getLogger("absl").addFilter(is_useful)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(is_useful)
+
+
 def _name(path: str) -> str:
     return path.replace("/", ".")
 
 
 def _arrays(state: State) -> dict[str, Any]:
-    return {_name(path): leaf for path, leaf in variables.flatten(state).items()}
+    return {_name(path): leaf for path, leaf in pytrees.flatten(state).items()}
 
 
 def _checksums(folder: Path) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Several processes as one run. With a single process, everything here is a plain call.
+"""Coordinates several processes as one run. With a single process, everything here is a plain call.
 
 Every function must be called by all hosts, in the same order.
 """
@@ -14,6 +14,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from detect.common.progress import log
+from detect.engine.devices import DETERMINISM
 from detect.errors import UserError
 from detect.structures import Tree
 
@@ -23,17 +25,41 @@ VARIABLE = "DETECT_DISTRIBUTED"
 SECONDS_TO_MISS_A_HOST = 30
 
 
-def join(asked: bool = False) -> None:
-    """Joins a cluster, if `asked` or the environment says so, and only then looks for one.
+def cluster_expected(distributed: bool = False) -> bool:
+    """Whether this process is in a cluster, or `joined` would put it in one."""
+    return distributed or bool(os.environ.get(VARIABLE)) or jax.distributed.is_initialized()
+
+
+@contextlib.contextmanager
+def joined(distributed: bool = False, *, deterministic: bool = False) -> Iterator[None]:
+    """Runs the block in a cluster, if `distributed` or the environment asks for one.
 
     `DETECT_DISTRIBUTED` is "auto", one of JAX's detection methods such as "slurm", or
-    HOST:PORT/INDEX/COUNT to name the coordinator and this process's place outright.
+    HOST:PORT/INDEX/COUNT to name the coordinator and this process's place. A process cannot leave
+    a cluster again. Within the block, only the first host logs progress.
     """
-    how = os.environ.get(VARIABLE) or ("auto" if asked else None)
-    if not how or jax.distributed.is_initialized():
+    if not cluster_expected(distributed):
+        yield
         return
-    options: dict[str, Any] = {"cluster_detection_method": None if how == "auto" else how}
-    if explicit := re.fullmatch(r"(.+:\d+)/(\d+)/(\d+)", how):
+    flags, level = os.environ.get("XLA_FLAGS"), log.level
+    try:
+        if deterministic:  # XLA reads its flags once, when a device is first used.
+            os.environ["XLA_FLAGS"] = f"{flags or ''} --{DETERMINISM}=true"
+        if not jax.distributed.is_initialized():
+            _initialize(os.environ.get(VARIABLE) or "auto")
+        if not is_leader():
+            log.setLevel("WARNING")
+        yield
+    finally:
+        log.setLevel(level)
+        os.environ.pop("XLA_FLAGS", None)
+        if flags is not None:
+            os.environ["XLA_FLAGS"] = flags
+
+
+def _initialize(method: str) -> None:
+    options: dict[str, Any] = {"cluster_detection_method": None if method == "auto" else method}
+    if explicit := re.fullmatch(r"(.+:\d+)/(\d+)/(\d+)", method):
         address, index, count = explicit.groups()
         options = {"coordinator_address": address, "coordinator_bind_address": address}
         options |= {"process_id": int(index), "num_processes": int(count)}
@@ -55,7 +81,7 @@ def is_leader() -> bool:
 
 
 def share(value: T) -> list[T]:
-    """Every host's JSON value, in the hosts' order."""
+    """Returns every host's JSON value, in the hosts' order."""
     if jax.process_count() == 1:
         return [value]
     text = json.dumps(value).encode()
@@ -66,7 +92,7 @@ def share(value: T) -> list[T]:
 
 @contextlib.contextmanager
 def together() -> Iterator[None]:
-    """A block of local work. A user's mistake that one host meets in it is raised on all."""
+    """Runs a block of local work, and raises on all hosts a user error that any one meets."""
     try:
         yield
     except (UserError, OSError) as error:
@@ -78,14 +104,14 @@ def together() -> Iterator[None]:
 
 
 def from_leader(function: Callable[[], T]) -> T:
-    """The JSON value of a function that only the leader calls."""
+    """Calls a function on the leader only, and returns its JSON value on every host."""
     with together():
         value: Any = function() if is_leader() else None
     return share(value)[0]
 
 
 def arrays_from_leader(tree: Tree) -> Tree:
-    """The leader's host arrays, bit for bit. The other hosts need give only their shapes."""
+    """Broadcasts the leader's arrays, bit for bit. The other hosts need give only their shapes."""
     if jax.process_count() == 1:
         return tree
     own = tree if is_leader() else jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), tree)

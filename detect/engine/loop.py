@@ -12,20 +12,20 @@ from typing import Any
 import jax
 import numpy as np
 
+from detect.common.concurrency import CORES, prefetch_map
+from detect.common.progress import log, track
 from detect.engine import devices, hosts
 from detect.engine.checkpoints import Best
-from detect.engine.journal import Journal, Publish
 from detect.engine.plan import Plan
-from detect.engine.requests import Listener
+from detect.engine.recorder import Publish, Recorder
+from detect.engine.signals import SignalListener
 from detect.engine.step import Measurements, State, first_state, train_step
 from detect.errors import Diverged, Stopped, UserError
-from detect.progress import log, track
 from detect.structures import Task, Tree
-from detect.threads import CORES, ahead
 
 STEPS_IN_FLIGHT = 3
 """The host runs this far ahead of the device: enough to keep it busy, and no more."""
-MOST_SKIPPED_IN_A_ROW = 10
+MAX_SKIPPED_IN_A_ROW = 10
 SIZES_LOOKED_AHEAD = 1000
 
 
@@ -38,8 +38,8 @@ def fit(task: Task, plan: Plan, workdir: Path, publish: Publish | None = None) -
     shapes = jax.eval_shape(lambda: _first_state(task, plan))
     with contextlib.ExitStack() as stack:
         stack.enter_context(_explaining_memory(task, plan))
-        journal = stack.enter_context(contextlib.closing(Journal(plan, workdir, publish)))
-        restored = journal.resume(shapes)
+        recorder = stack.enter_context(contextlib.closing(Recorder(plan, workdir, publish)))
+        restored = recorder.resume(shapes)
         steps = range(int(restored.step) if restored else 0, plan.steps)
         stepper = stack.enter_context(contextlib.closing(_Stepper(task, plan, shapes, steps)))
         if restored is None:
@@ -47,7 +47,7 @@ def fit(task: Task, plan: Plan, workdir: Path, publish: Publish | None = None) -
                 _first_state(task, plan) if hosts.is_leader() else shapes
             )
         state, restored = devices.replicate(jax.device_get(restored)), None
-        listener = Listener(60 * plan.checkpoint_minutes)
+        listener = SignalListener(60 * plan.checkpoint_minutes)
         stack.enter_context(listener.catching_signals())
 
         for index in track(steps, "Training", plan.steps, done=steps.start, lines=False):
@@ -59,21 +59,21 @@ def fit(task: Task, plan: Plan, workdir: Path, publish: Publish | None = None) -
                 continue
 
             scalars = _fetch(state, measurements) | stepper.speed()
-            _stop_if_stuck(task, index, stepper.positions, state, scalars)
+            _stop_if_diverged(task, index, stepper.positions, state, scalars)
             on_host = devices.first_replica(state) if saving else None
-            scores = (
-                task.evaluate(*on_host.weights) if task.evaluate and on_host and evaluating else {}
-            )
-            journal.record(step, scalars, measurements.histograms, scores, on_host)
+            scores = {}
+            if evaluating and task.evaluate and on_host:
+                scores = task.evaluate(*on_host.weights)
+            recorder.record(step, scalars, measurements.histograms, scores, on_host)
             if (requests.terminate or requests.interrupt) and step < plan.steps:
-                hosts.from_leader(journal.close)
+                hosts.from_leader(recorder.close)
                 log.info("Stopped after saving step %d. The same command resumes the run.", step)
                 raise Stopped(step, requests.interrupt)
             if saving:
                 listener.saved()
             stepper.restart_clock()
-        hosts.from_leader(journal.close)
-    return journal.best
+        hosts.from_leader(recorder.close)
+    return recorder.best
 
 
 class _Stepper:
@@ -81,11 +81,8 @@ class _Stepper:
 
     def __init__(self, task: Task, plan: Plan, shapes: State, steps: range) -> None:
         self.positions = devices.local_positions(plan.batch_size, plan.micro_batches)
-        self._task, self._batch_size, self._placed = (
-            task,
-            plan.batch_size,
-            devices.shard(self.positions),
-        )
+        self._task, self._batch_size = task, plan.batch_size
+        self._placed = devices.shard(self.positions)
 
         def step(state: State, examples: Tree, positions: Tree, size: Any) -> Tree:
             return train_step(task, plan, state, examples, positions, size)
@@ -103,12 +100,12 @@ class _Stepper:
         self._compiler = ThreadPoolExecutor(max(CORES // 4, 1))
         sizes = dict.fromkeys(map(task.size, [*steps[:SIZES_LOOKED_AHEAD], *steps[-1:]]))
         self._compiling = {size: self._compiler.submit(compile_for, size) for size in sizes}
-        self._batches = ahead(batch, steps, workers=2, depth=4)
+        self._batches = prefetch_map(batch, steps, workers=2, depth=4)
         self._in_flight: deque[jax.Array] = deque(maxlen=STEPS_IN_FLIGHT)
         self.restart_clock()
 
     def advance(self, state: State, index: int) -> tuple[State, Measurements]:
-        """Launches a step, which uses up `state`."""
+        """Launches a step, which donates `state`."""
         if (size := self._task.size(index)) in self._compiling:
             self._compiling.pop(size).result()
         asked = time.perf_counter()
@@ -124,10 +121,10 @@ class _Stepper:
         self._began, self._waited, self._steps = time.perf_counter(), 0.0, 0
 
     def speed(self) -> dict[str, float]:
-        """Since the clock was restarted, compiling included."""
+        """Measures the steps since the clock was restarted, compiling included."""
         seconds = time.perf_counter() - self._began
-        rate = self._steps * self._batch_size / seconds
-        return {"images_per_second": rate, "data_wait_share": self._waited / seconds}
+        speed = self._steps * self._batch_size / seconds
+        return {"images_per_second": speed, "data_wait_share": self._waited / seconds}
 
     def close(self) -> None:
         self._batches.close()
@@ -149,17 +146,17 @@ def _fetch(state: State, measurements: Measurements) -> dict[str, Any]:
     return {name: x.item() for name, x in scalars.items()}
 
 
-def _stop_if_stuck(
+def _stop_if_diverged(
     task: Task, index: int, positions: np.ndarray, state: State, scalars: dict[str, float]
 ) -> None:
     in_a_row = int(devices.first_replica(state.skipped_in_a_row))
-    if in_a_row < min(MOST_SKIPPED_IN_A_ROW, index + 1) or index == 0:
+    if in_a_row < min(MAX_SKIPPED_IN_A_ROW, index + 1) or index == 0:
         return
-    culprits = [name for name, value in scalars.items() if not math.isfinite(value)]
+    not_finite = [name for name, value in scalars.items() if not math.isfinite(value)]
     names = task.describe(index, positions.ravel()) if task.describe else []
     raise Diverged(
         f"Training stopped at step {index + 1}: the last {in_a_row} steps were not finite and were "
-        f"not applied. Not finite: {', '.join(culprits) or 'the batch statistics'}. Lower "
+        f"not applied. Not finite: {', '.join(not_finite) or 'the batch statistics'}. Lower "
         "optimizer.learning_rate, or set train.clip_norm."
         + (f" The last batch held: {', '.join(names)}." if names else "")
     )

@@ -19,10 +19,10 @@ class Plan:
         micro_batches: Parts of a batch that are differentiated one after the other.
         seed: The source of all randomness.
         clip_norm: The gradient is scaled down to this length, unless that is 0.
-        average_decay: Evaluation and the model use a moving average of the weights with this
-            decay, unless that is 0.
-        freeze: Patterns for the parameters that do not change, as for `variables.matches`.
-        rates: Factors on the learning rate, each for the parameters that its pattern matches.
+        average_decay: Evaluation and the model use an EMA of the weights with this decay,
+            unless that is 0.
+        freeze: Patterns for the parameters that do not change, as for `pytrees.matches`.
+        learning_rate_factors: Each applies to the parameters that its pattern matches.
         log_every: Steps between entries in the logs.
         eval_every: Steps between evaluations, each of which is also saved.
         checkpoint_every: Steps between checkpoints.
@@ -40,7 +40,7 @@ class Plan:
     clip_norm: float = 0.0
     average_decay: float = 0.0
     freeze: Sequence[str] = ()
-    rates: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    learning_rate_factors: Mapping[str, float] = dataclasses.field(default_factory=dict)
     log_every: int = 100
     eval_every: int = 1000
     checkpoint_every: int = 1000

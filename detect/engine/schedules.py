@@ -31,10 +31,10 @@ def piecewise(
     warmup_start: float = 0.0,
 ) -> Array:
     """A rise from `warmup_start`, then each of `factors` multiplies in from its boundary on."""
-    rate = _warm_up(step, warmup * steps, warmup_power, warmup_start)
+    scale = _warm_up(step, warmup * steps, warmup_power, warmup_start)
     for boundary, factor in zip(boundaries, factors, strict=True):
-        rate *= jnp.where(step >= round(boundary * steps), factor, 1)
-    return rate
+        scale *= jnp.where(step >= round(boundary * steps), factor, 1)
+    return scale
 
 
 def polynomial(step: Array, steps: int, *, power: float = 4.0, warmup: float = 0.0) -> Array:

@@ -9,10 +9,10 @@ import optax
 from jax import lax
 from jaxtyping import Array, Int
 
-from detect import variables
+from detect.common import pytrees
 from detect.engine import devices
 from detect.engine.plan import Plan
-from detect.structures import Task, Tree
+from detect.structures import Task, Tree, Weights
 
 
 class State(NamedTuple):
@@ -23,12 +23,12 @@ class State(NamedTuple):
     params: Tree
     stats: Tree
     optimizer: Tree
-    average: tuple[Tree, Tree] | None  # Of the parameters and the statistics.
+    average: Weights | None  # The EMA of the parameters and the statistics.
     skipped: Int[Array, ""]  # Steps not applied, because something in them was not finite.
     skipped_in_a_row: Int[Array, ""]
 
     @property
-    def weights(self) -> tuple[Tree, Tree]:
+    def weights(self) -> Weights:
         """The parameters and statistics to evaluate and ship."""
         return self.average or (self.params, self.stats)
 
@@ -42,11 +42,11 @@ class Measurements(NamedTuple):
 
 def _optimizer(plan: Plan, params: Tree) -> optax.GradientTransformation:
     optimizer = plan.optimizer(learning_rate=plan.schedule)
-    return optax.selective_transform(optimizer, freeze_mask=variables.mask(params, plan.freeze))
+    return optax.selective_transform(optimizer, freeze_mask=pytrees.mask(params, plan.freeze))
 
 
 def first_state(plan: Plan, params: Tree, stats: Tree) -> State:
-    """The state before the first step."""
+    """Returns the state before the first step."""
     zero: Any = np.int32(0)
     seed: Any = np.uint32(plan.seed)
     optimizer = jax.jit(_optimizer(plan, params).init)(params)
@@ -55,7 +55,7 @@ def first_state(plan: Plan, params: Tree, stats: Tree) -> State:
 
 
 def example_keys(seed: Array, step: Array | int, positions: Array | np.ndarray) -> Array:
-    """The key of each example of a step, by its position in the global batch."""
+    """Returns the key of each example of a step, by its position in the global batch."""
     step_key = jax.random.fold_in(jax.random.key(seed), step)
     return jax.vmap(jax.random.fold_in, (None, 0))(step_key, positions)
 
@@ -63,18 +63,18 @@ def example_keys(seed: Array, step: Array | int, positions: Array | np.ndarray) 
 def train_step(
     task: Task, plan: Plan, state: State, examples: Tree, positions: np.ndarray, size: Any
 ) -> tuple[State, Measurements]:
-    """One update, on one device. Examples and positions lead with (micro-batch, example)."""
+    """Makes one update, on one device. Examples and positions lead with (micro-batch, example)."""
     sums, stats, histograms = _accumulate(task, plan, state, examples, positions, size)
     # Sums are added over all devices and divided once, so the layout cannot change the result.
     grads, terms, count = devices.sum_over_devices(sums)
     grads, terms = jax.tree.map(lambda x: x / jnp.maximum(count, 1), (grads, terms))
     loss, norm = sum(terms.values()), optax.tree.norm(grads)
     finite = jnp.isfinite(jnp.hstack([loss, norm, *map(jnp.ravel, jax.tree.leaves(stats))])).all()
-    rate = plan.schedule(state.step - state.skipped)
-    state = devices.either(
+    learning_rate = plan.schedule(state.step - state.skipped)
+    state = devices.cond(
         finite, lambda old: _applied(plan, old, grads, norm, stats), _skipped, state
     )
-    scalars = {"loss": loss, **terms, "gradient_norm": norm, "learning_rate": rate}
+    scalars = {"loss": loss, **terms, "gradient_norm": norm, "learning_rate": learning_rate}
     return state._replace(step=state.step + 1), Measurements(scalars, histograms)
 
 
@@ -82,12 +82,12 @@ def _applied(plan: Plan, state: State, grads: Tree, norm: Array, stats: Tree) ->
     if plan.clip_norm:
         grads = optax.tree.scale(plan.clip_norm / jnp.maximum(norm, plan.clip_norm), grads)
     updates, optimizer = _optimizer(plan, state.params).update(grads, state.optimizer, state.params)
-    for pattern, factor in plan.rates.items():
-        slowed = optax.masked(optax.scale(factor), variables.mask(updates, [pattern]))
-        updates, _ = slowed.update(updates, slowed.init(updates))
+    for pattern, factor in plan.learning_rate_factors.items():
+        scaled = optax.masked(optax.scale(factor), pytrees.mask(updates, [pattern]))
+        updates, _ = scaled.update(updates, scaled.init(updates))
     params, average = optax.apply_updates(state.params, updates), state.average
     if average is not None:
-        # The decay starts low, so that the average soon forgets the random start.
+        # The decay starts low, so that the EMA soon forgets the random start.
         applied = state.step - state.skipped
         decay = jnp.minimum(plan.average_decay, (1 + applied) / (10 + applied))
         average = jax.tree.map(lambda old, new: new + decay * (old - new), average, (params, stats))
@@ -102,14 +102,14 @@ def _skipped(state: State) -> State:
 def _accumulate(
     task: Task, plan: Plan, state: State, examples: Tree, positions: np.ndarray, size: Any
 ) -> tuple[tuple[Tree, dict[str, Array], Array], Tree, dict[str, Array]]:
-    """This device's sums of gradients, loss terms and counts; then statistics and histograms."""
+    """Returns this device's summed gradients, loss terms and count; statistics; histograms."""
     images_seen = jnp.float32(state.step) * plan.batch_size
-    frozen = variables.mask(state.params, plan.freeze)
+    frozen = pytrees.mask(state.params, plan.freeze)
 
     def objective(params: Tree, stats: Tree, index: Array | int) -> tuple[Array, Tree]:
         params = jax.tree.map(lambda x, fixed: lax.stop_gradient(x) if fixed else x, params, frozen)
-        part, places = jax.tree.map(lambda x: x[index], (examples, positions))
-        keys = example_keys(state.seed, state.step, places)
+        part, part_positions = jax.tree.map(lambda x: x[index], (examples, positions))
+        keys = example_keys(state.seed, state.step, part_positions)
         loss, stats = task.loss(params, stats, part, keys, images_seen, size)
         terms = {name: term.sum() for name, term in loss.terms.items()}
         return jnp.asarray(sum(terms.values())), (terms, loss.count.sum(), stats, loss.extras)

@@ -6,12 +6,12 @@ from detect.errors import UserError
 from detect.interop import state_dicts
 from detect.interop.darknet import import_darknet
 from detect.interop.pytorch import import_pytorch
-from detect.models.store import Stored
+from detect.models.store import SavedModel
 
 
 def read_foreign(
     weights: Path, cfg: Path | None = None, names: Path | None = None, resize: str | None = None
-) -> Stored:
+) -> SavedModel:
     """PyTorch's files are known by their suffixes. darknet's backbones have no usual one."""
     if not weights.name.lower().endswith(state_dicts.SUFFIXES):
         return import_darknet(weights, cfg, names, resize)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect import components, variables
-from detect.data.files import read_lines
+from detect.common import components, pytrees
+from detect.common.progress import log
+from detect.data.parsing import read_lines
 from detect.errors import UserError
 from detect.interop import classes
 from detect.interop.classes import distinct
@@ -15,8 +16,7 @@ from detect.interop.state_dicts import read_state_dict
 from detect.interop.timm import VGG_CONVOLUTIONS
 from detect.models import build
 from detect.models.spec import INFERENCE_KEYS, Spec, variable_shapes
-from detect.models.store import Stored
-from detect.progress import log
+from detect.models.store import SavedModel
 
 VOC_SIZES = (30, 60, 111, 162, 213, 264, 315)
 COCO_SIZES = (21, 45, 99, 153, 207, 261, 315)
@@ -91,7 +91,7 @@ SSD_PYTORCH = Port(
 )
 
 
-def import_pytorch(weights: Path, names: Path | None = None) -> Stored:
+def import_pytorch(weights: Path, names: Path | None = None) -> SavedModel:
     """Reads a checkpoint. ssd.pytorch's vgg16_reducedfc gives a model that lacks its head.
 
     `names` has one class a line, and may begin with the background.
@@ -128,8 +128,8 @@ def import_pytorch(weights: Path, names: Path | None = None) -> Stored:
 
     count = len(port.classes) if partial else len(arrays["head/output0/bias"]) // SHAPES[0] - 5
     spec = port.settings(count) | {"classes": _classes(port, count, names)}
-    spec = components.complete(components.plain(spec), keep=INFERENCE_KEYS)
-    shapes = variables.flatten(variable_shapes(build(**spec))["params"])
+    spec = components.complete(components.to_json(spec), keep=INFERENCE_KEYS)
+    shapes = pytrees.flatten(variable_shapes(build(**spec))["params"])
     for path, array in arrays.items():
         if array.shape != shapes[path].shape:
             raise refuse(f"its {path} has shape {array.shape}, and not {shapes[path].shape}")
@@ -137,7 +137,7 @@ def import_pytorch(weights: Path, names: Path | None = None) -> Stored:
             raise UserError(f"{weights} has values that are not finite, in {path}.")
     if not partial:
         log.info("This is %s, with priors of sizes %s.", port.name, spec["priors"]["sizes"])
-    return Stored(spec, variables.unflatten(arrays), {}, partial)
+    return SavedModel(spec, pytrees.unflatten(arrays), {}, partial)
 
 
 def _layers(

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from detect.interop.source import Source
-from detect.structures import Detections
+from detect.inference.pipeline import Pipeline
+from detect.structures import Detections, Weights
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 METADATA_FILE = "metadata.json"
 
 
-def serialise(source: Source) -> bytes:
+def serialise(pipeline: Pipeline, weights: Weights) -> bytes:
     """The file, which ends in a zip archive of its metadata.
 
     JAX's format has no field for that. It is read from the front and an archive from the back,
@@ -23,15 +23,15 @@ def serialise(source: Source) -> bytes:
     """
 
     def detect(images: Array) -> dict[str, Array]:
-        return source.suppress(source.candidates(images))._asdict()
+        return pipeline.detect(weights, images)._asdict()
 
-    shape = (*jax.export.symbolic_shape("batch"), *source.size, 3)
+    shape = (*jax.export.symbolic_shape("batch"), *pipeline.size, 3)
     exported = jax.export.export(jax.jit(detect), platforms=PLATFORMS)(
         jax.ShapeDtypeStruct(shape, np.uint8)
     )
     file = io.BytesIO(exported.serialize())
     with zipfile.ZipFile(file, "a") as archive:
-        archive.writestr(zipfile.ZipInfo(METADATA_FILE), json.dumps(source.metadata()))
+        archive.writestr(zipfile.ZipInfo(METADATA_FILE), json.dumps(pipeline.metadata()))
     return file.getvalue()
 
 

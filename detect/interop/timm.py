@@ -3,22 +3,14 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from detect.errors import UserError
-from detect.interop.state_dicts import read_state_dict
 from detect.nets.vit import PATCH, POSITIONS
 
 Arrays = Mapping[str, np.ndarray]
-
-HUB_MODELS = {
-    "detect.nets:DINOv2": "timm/vit_small_patch14_dinov2.lvd142m",
-    "detect.nets:ResNet18": "timm/resnet18.a1_in1k",
-    "detect.nets:ResNet50": "timm/resnet50.a1_in1k",
-    "detect.nets:VGG16": "timm/vgg16.tv_in1k",
-}
-"""The Hugging Face repository that holds each backbone's usual weights."""
 
 VGG_CONVOLUTIONS = {
     f"conv{stage}_{layer}": f"features.{index}"
@@ -54,27 +46,16 @@ def download(repository: str) -> Path:
         ) from error
 
 
-def read_backbone(path: Path, *, fc: bool = True) -> dict[str, np.ndarray]:
-    """A backbone's arrays by path. Which backbone it is follows from the names in the file.
-
-    `fc` is as for `VGG16`.
-    """
-    state = read_state_dict(path)
-    if "features.28.weight" in state:
-        return _vgg16(state, fc)
-    if "layer4.0.conv1.weight" in state:
-        return _resnet(state)
-    if "blocks.0.ls1.gamma" in state and np.shape(state.get("pos_embed", ()))[1:2] == (TOKENS,):
-        return _dinov2(state)
-    raise UserError(f"{path} does not hold a timm or torchvision VGG-16, ResNet or DINOv2.")
-
-
 def _convolution(name: str, kernel: np.ndarray, bias: np.ndarray | None) -> dict[str, np.ndarray]:
     arrays = {f"params/backbone/{name}/kernel": kernel.transpose(2, 3, 1, 0)}
     return arrays if bias is None else arrays | {f"params/backbone/{name}/bias": bias}
 
 
-def _vgg16(state: Arrays, fc: bool) -> dict[str, np.ndarray]:
+def convert_vgg16(state: Arrays, config: Mapping[str, Any]) -> Arrays | None:
+    """Converts a VGG-16, with fc6 and fc7 unless the config turns `fc` off."""
+    if "features.28.weight" not in state:
+        return None
+
     def layer(name: str) -> tuple[np.ndarray, np.ndarray]:
         return state[f"{name}.weight"], state[f"{name}.bias"]
 
@@ -82,7 +63,7 @@ def _vgg16(state: Arrays, fc: bool) -> dict[str, np.ndarray]:
     for ours, theirs in VGG_CONVOLUTIONS.items():
         arrays |= _convolution(ours, *layer(theirs))
     for first, second in [("pre_logits.fc1", "pre_logits.fc2"), ("classifier.0", "classifier.3")]:
-        if not fc or f"{first}.weight" not in state:
+        if not config.get("fc", True) or f"{first}.weight" not in state:
             continue
         (fc6, fc6_bias), (fc7, fc7_bias) = layer(first), layer(second)
         if len(fc6) == 4096:  # Not yet decimated: keep every fourth unit and every third tap.
@@ -92,7 +73,10 @@ def _vgg16(state: Arrays, fc: bool) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _resnet(state: Arrays) -> dict[str, np.ndarray]:
+def convert_resnet(state: Arrays, config: Mapping[str, Any]) -> Arrays | None:
+    """Converts a ResNet of any depth."""
+    if "layer4.0.conv1.weight" not in state:
+        return None
     arrays: dict[str, np.ndarray] = {}
     for key, kernel in state.items():
         if kernel.ndim != 4:
@@ -113,7 +97,11 @@ def _resnet(state: Arrays) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _dinov2(state: Arrays) -> dict[str, np.ndarray]:
+def convert_dinov2(state: Arrays, config: Mapping[str, Any]) -> Arrays | None:
+    """Converts a DINOv2, and resamples its patch embedding from 14 to 16 pixels."""
+    if "blocks.0.ls1.gamma" not in state or np.shape(state.get("pos_embed", ()))[1:2] != (TOKENS,):
+        return None
+
     def layer(ours: str, theirs: str) -> dict[str, np.ndarray]:
         weight = state[f"{theirs}.weight"]
         name = "scale" if weight.ndim == 1 else "kernel"

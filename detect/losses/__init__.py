@@ -1,6 +1,7 @@
-"""Pure losses. Each takes one picture's outputs and `Targets`; `jax.vmap` adds the batch."""
+"""Pure losses. Each takes one image's outputs and `Targets`; `jax.vmap` adds the batch."""
 
 from detect.losses.classification import classification_loss
+from detect.losses.entropy import cross_entropy
 from detect.losses.iou import iou_loss
 from detect.losses.reduction import total
 from detect.losses.ssd import ssd_loss
@@ -13,6 +14,7 @@ __all__ = [
     "Loss",
     "Targets",
     "classification_loss",
+    "cross_entropy",
     "iou_loss",
     "ssd_loss",
     "total",

@@ -1,4 +1,4 @@
-"""From the errors of slots and the losses of pictures to the number that training minimises."""
+"""From the errors of slots and the losses of images to the number that training minimises."""
 
 from collections.abc import Mapping
 
@@ -17,6 +17,6 @@ def weighted_sums(parts: Mapping[str, tuple[float, Array, Array]]) -> dict[str, 
 
 
 def total(loss: Loss) -> Float[Array, ""]:
-    """All terms of one picture or a batch, over the sum of the counts or 1 if that is more."""
+    """All terms of one image or a batch, over the sum of the counts or 1 if that is more."""
     terms = jnp.stack([jnp.sum(term) for term in loss.terms.values()])
     return terms.sum() / jnp.maximum(jnp.sum(loss.count), 1)

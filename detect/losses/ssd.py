@@ -27,12 +27,12 @@ def ssd_loss(
 
     Args:
         outputs: Each prior's offsets, and its logits with the background first.
-        targets: The picture's objects.
+        targets: The image's objects.
         priors: As `prior_box` makes them, or corners alone for the usual variances.
         matcher: (priors, boxes, mask) -> each prior's box, and whether it is positive.
         negatives_per_positive: How many of the hardest negatives count.
-        background_negatives: How many count in a picture with no positives. The paper's is 0, which
-            learns nothing from such a picture.
+        background_negatives: How many count in an image with no positives. The paper's is 0, which
+            learns nothing from such an image.
         box_weight: The paper's alpha.
     """
     offsets, logits = outputs

@@ -1,4 +1,4 @@
-"""Joint training on pictures with boxes and pictures with only a label (YOLO9000, section 4)."""
+"""Joint training on images with boxes and images with only a label (YOLO9000, section 4)."""
 
 import functools
 from collections.abc import Callable
@@ -30,7 +30,7 @@ def yolo9000_loss(
     floor_weight: float = 5.0,
     objectness_floor: float = 0.3,
 ) -> Loss:
-    """`box_loss` under the tree for a picture with boxes, and two terms for one with only a label.
+    """`box_loss` under the tree for an image with boxes, and two terms for one with only a label.
 
     In the latter, the slot with the highest objectness times probability of the label learns the
     label's path, and an objectness of at least `objectness_floor`. No other slot, and no box,

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from detect.ops import assign_yolov1, decode_yolov1, paired_iou, to_centres
 from detect.structures import Loss, Targets
 
-Outputs = tuple[
+PredictionWriter = tuple[
     Float[Array, "rows columns classes"],
     Float[Array, "rows columns boxes"],
     Float[Array, "rows columns boxes 4"],
@@ -16,7 +16,7 @@ Outputs = tuple[
 
 
 def yolov1_loss(
-    outputs: Outputs,
+    outputs: PredictionWriter,
     targets: Targets,
     *,
     coord_weight: float = 5.0,
@@ -34,7 +34,7 @@ def yolov1_loss(
 
     Args:
         outputs: Each cell's class values, its boxes' confidences, and its raw boxes.
-        targets: The picture's objects. The first in a cell wins.
+        targets: The image's objects. The first in a cell wins.
         coord_weight: On the responsible box's (x, y, sqrt(w), sqrt(h)).
         object_weight: On its confidence.
         noobject_weight: On every other confidence.

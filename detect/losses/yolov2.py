@@ -39,7 +39,7 @@ def yolov2_loss(
 
     Args:
         outputs: Each slot's tx, ty, tw, th, objectness logit and class logits.
-        targets: The picture's objects. The last to want a slot gets it.
+        targets: The image's objects. The last to want a slot gets it.
         anchors: (width, height) in input pixels.
         stride: Input pixels for each cell.
         centres: As for `ops.decode_yolov2`.

@@ -1,7 +1,6 @@
 """VOC and COCO scores, from arrays."""
 
+from detect.data import Results
 from detect.metrics.scores import METRICS, describe, score
-from detect.metrics.truth import Truth
-from detect.results import Results
 
-__all__ = ["METRICS", "Results", "Truth", "describe", "score"]
+__all__ = ["METRICS", "Results", "describe", "score"]

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from detect.metrics.truth import Truth, picture_of_each_box
-from detect.results import Results
+from detect.data import Results, Samples
 
 STATS = (
     *("AP", "AP50", "AP75", "AP small", "AP medium", "AP large"),
@@ -11,7 +10,7 @@ STATS = (
 )
 
 
-def evaluate(truth: Truth, results: Results) -> tuple[np.ndarray, np.ndarray, list[float]]:
+def evaluate(truth: Samples, results: Results) -> tuple[np.ndarray, np.ndarray, list[float]]:
     """Each class's AP and AR100 (NaN without true boxes), and the numbers named in `STATS`.
 
     COCO has no difficult boxes, so they are treated as crowd regions: neither hit nor miss.
@@ -20,7 +19,7 @@ def evaluate(truth: Truth, results: Results) -> tuple[np.ndarray, np.ndarray, li
 
     image_ids = _ranks(truth) + 1
     columns = zip(
-        image_ids[picture_of_each_box(truth)].tolist(),
+        image_ids[truth.rows].tolist(),
         (truth.labels + 1).tolist(),
         _corner_and_size(truth.boxes).tolist(),
         truth.areas.tolist(),
@@ -51,8 +50,8 @@ def evaluate(truth: Truth, results: Results) -> tuple[np.ndarray, np.ndarray, li
     return precisions, recalls, [float(value) for value in evaluation.stats]
 
 
-def _ranks(truth: Truth) -> np.ndarray:
-    """Each picture's place in order of id, which is how the reference code breaks tied scores."""
+def _ranks(truth: Samples) -> np.ndarray:
+    """Each image's place in order of id, which is how the reference code breaks tied scores."""
     return np.argsort(np.argsort(np.array(truth.ids), kind="stable"))
 
 

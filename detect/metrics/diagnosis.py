@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detect.data import Results, Samples
 from detect.metrics import voc
 from detect.metrics.scores import checked
-from detect.metrics.truth import Truth, picture_of_each_box
-from detect.results import Results
 
 NEAR = 0.1
 """A detection with less IoU than this has nothing to do with an object."""
@@ -50,17 +49,17 @@ class Sweep(NamedTuple):
 class Diagnosis:
     """The detections that count, best first, with the verdict on each."""
 
-    truth: Truth
+    truth: Samples
     results: Results
     kinds: np.ndarray  # (k,) of `Kind`.
     objects: np.ndarray  # (k,) the true box that each was aimed at; -1 for the background.
 
     @classmethod
-    def of(cls, truth: Truth, results: Results) -> "Diagnosis":
+    def of(cls, truth: Samples, results: Results) -> "Diagnosis":
         """Judges every detection."""
         results, own, own_overlap = voc.match(truth, checked(results, truth))
-        pictures = np.where(truth.crowd, -1, picture_of_each_box(truth))
-        other, overlap = voc.closest(truth, pictures, results.boxes, results.rows)
+        images = np.where(truth.crowd, -1, truth.rows)
+        other, overlap = voc.closest(truth, images, results.boxes, results.rows)
         matched = own_overlap >= voc.IOU_THRESHOLD
         tests = [
             voc.first_claims(own, matched),

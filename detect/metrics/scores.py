@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from detect.data import Results, Samples
 from detect.errors import UserError, suggest
 from detect.metrics import classification, coco, voc
-from detect.metrics.truth import Truth
-from detect.results import Results
 
 METRICS = {
     "voc07": "VOC2007: 11-point AP at IoU 0.5",
     "voc": "VOC2010 and later: all-point AP at IoU 0.5",
-    "coco": "COCO: 101-point AP over IoU 0.5 to 0.95, up to 100 detections a picture and class",
+    "coco": "COCO: 101-point AP over IoU 0.5 to 0.95, up to 100 detections an image and class",
     "top1": "top-1 and top-5 accuracy",
 }
 HEADLINES = {
@@ -25,7 +24,7 @@ HEADLINES = {
 }
 
 
-def score(metric: str, truth: Truth, results: Results) -> dict[str, Any]:
+def score(metric: str, truth: Samples, results: Results) -> dict[str, Any]:
     """Scores detections from 0 to 1, as `metric`, `protocol`, `map`, `recall` and `per_class`.
 
     A class with no true box has an AP of None and stays out of the means. `recall` is the mean
@@ -37,7 +36,7 @@ def score(metric: str, truth: Truth, results: Results) -> dict[str, Any]:
     results = checked(results, truth)
     labelled = truth.image_labels >= 0
     if not labelled.all() if metric == "top1" else labelled.any():
-        wanted = "a label for each picture" if metric == "top1" else "boxes, not labels of pictures"
+        wanted = "a label for each image" if metric == "top1" else "boxes, not labels of images"
         raise UserError(f"The metric {metric} needs data with {wanted}.")
     if metric == "top1":
         accuracies = {
@@ -80,7 +79,7 @@ def describe(scores: dict[str, Any]) -> str:
     return METRICS[scores["metric"]] + "\n" + "\n\n".join(tables)
 
 
-def checked(results: Results, truth: Truth) -> Results:
+def checked(results: Results, truth: Samples) -> Results:
     """The results in double precision, once their indices are known to fit the truth."""
     rows, labels = np.asarray(results.rows, np.int64), np.asarray(results.labels, np.int64)
     for name, values, known in (("rows", rows, truth.ids), ("labels", labels, truth.classes)):

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from detect.metrics.truth import Truth, picture_of_each_box
-from detect.results import Results
+from detect.data import Results, Samples
 
 IOU_THRESHOLD = 0.5
 
@@ -38,7 +37,7 @@ def precision_at(points: np.ndarray, recall: np.ndarray, precision: np.ndarray) 
     return np.append(_envelope(precision), 0.0)[np.searchsorted(recall, points)]
 
 
-def evaluate(truth: Truth, results: Results, average: Average) -> tuple[np.ndarray, np.ndarray]:
+def evaluate(truth: Samples, results: Results, average: Average) -> tuple[np.ndarray, np.ndarray]:
     """Each class's average precision and final recall, or NaN if it has no box that counts."""
     results, objects, overlaps = match(truth, results)
     hits = first_claims(objects, overlaps >= IOU_THRESHOLD)
@@ -49,12 +48,12 @@ def evaluate(truth: Truth, results: Results, average: Average) -> tuple[np.ndarr
     return precisions, recalls
 
 
-def counted(truth: Truth) -> np.ndarray:
+def counted(truth: Samples) -> np.ndarray:
     """Which true boxes must be found: all but difficult ones and crowd regions."""
     return ~(truth.difficult | truth.crowd)
 
 
-def match(truth: Truth, results: Results) -> tuple[Results, np.ndarray, np.ndarray]:
+def match(truth: Samples, results: Results) -> tuple[Results, np.ndarray, np.ndarray]:
     """The detections that count, best first, each with its true box (or -1) and their overlap.
 
     A detection goes to the box of its class that it overlaps most, with no second choice. One that
@@ -63,7 +62,7 @@ def match(truth: Truth, results: Results) -> tuple[Results, np.ndarray, np.ndarr
     count = len(truth.classes)
     objects, overlaps = closest(
         truth,
-        picture_of_each_box(truth) * count + truth.labels,
+        truth.rows * count + truth.labels,
         results.boxes,
         results.rows * count + results.labels,
     )
@@ -94,7 +93,7 @@ def curves(
 
 
 def closest(
-    truth: Truth, true_keys: np.ndarray, boxes: np.ndarray, keys: np.ndarray
+    truth: Samples, true_keys: np.ndarray, boxes: np.ndarray, keys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The true box with the same key that each box overlaps most, and that overlap.
 

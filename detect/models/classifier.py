@@ -9,12 +9,19 @@ import numpy as np
 from jaxtyping import Array
 
 from detect import ops
-from detect.models.tabled import CONV_OUTPUT, Head, classify_in_tree, tabled_model
+from detect.models.darknet_model import CONV_OUTPUT, Head, classify_in_tree, darknet_model
+from detect.models.family import Family
 from detect.nets import darknet19
 from detect.nets.tables import Layer, avgpool
 from detect.structures import Loss, Model, Size, Targets
 
 
+@Family(
+    "classifier",
+    loss="detect.losses:classification_loss",
+    loss_arguments=("tree",),
+    darknet_section="softmax",
+)
 def classifier(
     classes: Sequence[str],
     image_size: Size,
@@ -46,7 +53,7 @@ def classifier(
     def loss(fn: Callable, outputs: Array, targets: Targets, size: Size, _: Array) -> Loss:
         return fn(logits(outputs), targets, **({"tree": nodes} if nodes else {}))
 
-    return tabled_model(
+    return darknet_model(
         backbone,
         head,
         output,

@@ -10,11 +10,13 @@ import numpy as np
 from jaxtyping import Array
 
 from detect import ops
+from detect.models.family import Family
 from detect.nets import VGG16, Network, SSDHead
 from detect.nets.ssd import SSD300_EXTRAS
 from detect.structures import Loss, Model, Size, Targets
 
 
+@Family("detector", loss="detect.losses:ssd_loss")
 def ssd(
     classes: Sequence[str],
     image_size: Size,
@@ -31,9 +33,9 @@ def ssd(
         classes: Their names, without the background.
         image_size: The (height, width) that it is trained at. It runs at any other too.
         backbone: Makes the backbone module.
-        priors: (input size, each level's map size) -> each level's priors, as `ops.ssd_priors`.
+        priors: (input size, each level's feature map size) -> each level's priors.
         extras: The levels beyond stride 16, as for `SSDHead`.
-        l2_norm: Whether the finest map is normalised.
+        l2_norm: Whether the finest feature map is normalised.
         clip_boxes: Whether boxes are clipped to the input before NMS, as in torchvision.
     """
     shapes = [level.shape[1] for level in priors(image_size, [(1, 1)] * (2 + len(extras)))]

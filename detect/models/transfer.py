@@ -1,4 +1,4 @@
-"""Starting a model from weights that were trained elsewhere."""
+"""Initialises a model from weights that were trained elsewhere."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from detect import variables
+from detect.common import pytrees
+from detect.common.progress import log
 from detect.errors import UserError
 from detect.models.spec import variable_shapes
-from detect.progress import log
-from detect.structures import Model, Tree
+from detect.structures import Model, Weights
 
 
-class Donor(NamedTuple):
-    """Weights on offer.
+class PretrainedWeights(NamedTuple):
+    """Pretrained weights to initialise from.
 
     Attributes:
         name: Where they come from, for messages.
@@ -35,79 +35,83 @@ class Donor(NamedTuple):
 
 
 def initialiser(
-    model: Model, classes: Sequence[str], donor: Donor | None
-) -> Callable[[Array], tuple[Tree, Tree]]:
-    """Like `model.init`, but with the donor's weights wherever it has them.
+    model: Model, classes: Sequence[str], pretrained: PretrainedWeights | None
+) -> Callable[[Array], Weights]:
+    """Like `model.init`, but with pretrained weights wherever there are some.
 
-    A class that keeps its name keeps its outputs, and a new one starts fresh. A donor without a
-    head gives its backbone. Any other difference is refused here, before anything is computed.
+    A class that keeps its name keeps its outputs, and a new one starts fresh. Weights without a
+    head give their backbone. Any other difference is refused here, before anything is computed.
     """
-    if donor is None:
+    if pretrained is None:
         return jax.jit(model.init)
     shapes = variable_shapes(model)
-    wanted = {path: leaf.shape for path, leaf in variables.flatten(shapes).items()}
-    taken, columns = _plan(wanted, model, classes, donor)
-    fresh = sorted(
-        {path.split("/", 1)[1].rsplit("/", 1)[0] for path in wanted.keys() - taken.keys()}
-    )
-    log.info("Starting from %s. Fresh layers: %s.", donor.name, ", ".join(fresh) or "none")
-    if columns and (new := [name for name in classes if name not in donor.classes]):
+    expected = {path: leaf.shape for path, leaf in pytrees.flatten(shapes).items()}
+    taken, columns = _match_variables(expected, model, classes, pretrained)
+    # A path is collection/layer/variable.
+    fresh = sorted({"/".join(path.split("/")[1:-1]) for path in expected.keys() - taken.keys()})
+    log.info("Starting from %s. Fresh layers: %s.", pretrained.name, ", ".join(fresh) or "none")
+    if columns and (new := [name for name in classes if name not in pretrained.classes]):
         log.info("New classes: %s.", ", ".join(new))
 
     @jax.jit
-    def draw_the_rest(key: Array) -> dict[str, Array]:
+    def init_the_rest(key: Array) -> dict[str, Array]:
         params, stats = model.init(key)
-        leaves = variables.flatten({"params": params, "stats": stats})
-        return {path: leaves[path] for path in wanted if path not in taken or path in columns}
+        leaves = pytrees.flatten({"params": params, "stats": stats})
+        return {path: leaves[path] for path in expected if path not in taken or path in columns}
 
-    def init(key: Array) -> tuple[Tree, Tree]:
-        leaves = taken | draw_the_rest(key)
+    def init(key: Array) -> Weights:
+        leaves = taken | init_the_rest(key)
         for path, source in columns.items():
             leaves[path] = jnp.where(source >= 0, taken[path][..., source], leaves[path])
-        tree = variables.replace(shapes, leaves)
+        tree = pytrees.replace(shapes, leaves)
         return tree["params"], tree["stats"]
 
     return init
 
 
-def _plan(
-    wanted: dict[str, tuple[int, ...]], model: Model, classes: Sequence[str], donor: Donor
+def _match_variables(
+    expected: dict[str, tuple[int, ...]],
+    model: Model,
+    classes: Sequence[str],
+    pretrained: PretrainedWeights,
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """The donor's arrays that are used, and for class outputs the source of each entry."""
-    has_head = any(path.startswith("params/head/") for path in donor.arrays)
-    if spare := donor.arrays.keys() - wanted.keys():
-        raise _mismatch(donor, f"the model has no {min(spare).split('/', 1)[1]}")
+    """Returns the pretrained arrays that are used, and for class outputs each entry's source."""
+    has_head = any(path.startswith("params/head/") for path in pretrained.arrays)
+    if extra := pretrained.arrays.keys() - expected.keys():
+        raise _mismatch(pretrained, f"the model has no {min(extra).split('/', 1)[1]}")
     taken, columns = {}, {}
-    for path, shape in wanted.items():
+    for path, shape in expected.items():
         name = path.split("/", 1)[1]
-        if path not in donor.arrays:
-            if donor.partial or (name.startswith("head/") and not has_head):
+        if path not in pretrained.arrays:
+            if pretrained.partial or (name.startswith("head/") and not has_head):
                 continue
-            raise _mismatch(donor, f"it has no {name}")
-        array = taken[path] = np.asarray(donor.arrays[path], np.float32)
-        if name in model.class_outputs and name in donor.class_outputs:
+            raise _mismatch(pretrained, f"it has no {name}")
+        array = taken[path] = np.asarray(pretrained.arrays[path], np.float32)
+        if name in model.class_outputs and name in pretrained.class_outputs:
             ours = _entries(model.class_outputs[name], classes)
-            theirs = _entries(donor.class_outputs[name], donor.classes)
+            theirs = _entries(pretrained.class_outputs[name], pretrained.classes)
             if array.shape[:-1] == shape[:-1] and len(ours[None]) == len(theirs[None]):
                 columns[path] = np.full(shape[-1], -1)
                 for label in ours.keys() & theirs.keys():
                     columns[path][ours[label]] = theirs[label]
                 continue
         if array.shape != shape:
-            raise _mismatch(donor, f"its {name} has shape {array.shape}, and the model's {shape}")
+            raise _mismatch(
+                pretrained, f"its {name} has shape {array.shape}, and the model's {shape}"
+            )
     return taken, columns
 
 
-def _entries(owners: np.ndarray, classes: Sequence[str]) -> dict[str | None, list[int]]:
-    """The entries of each class by its name, and under None those that serve all classes."""
+def _entries(entry_classes: np.ndarray, classes: Sequence[str]) -> dict[str | None, list[int]]:
+    """Groups an output's entries by class name. Those that serve all classes are under None."""
     entries = defaultdict(list)
-    for entry, owner in enumerate(owners):
-        entries[classes[owner] if owner >= 0 else None].append(entry)
+    for entry, label in enumerate(entry_classes):
+        entries[classes[label] if label >= 0 else None].append(entry)
     return entries
 
 
-def _mismatch(donor: Donor, how: str) -> UserError:
+def _mismatch(pretrained: PretrainedWeights, how: str) -> UserError:
     return UserError(
-        f"{donor.name} does not fit this config's model: {how}. Use the config that it was "
+        f"{pretrained.name} does not fit this config's model: {how}. Use the config that it was "
         "trained with, or weights for this one."
     )

@@ -9,13 +9,20 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from detect import ops
-from detect.models.tabled import CONV_OUTPUT, Head, classify_in_tree
+from detect.models.darknet_model import CONV_OUTPUT, Head, classify_in_tree
+from detect.models.family import Family
 from detect.models.yolov2 import yolov2
 from detect.nets import darknet19
 from detect.nets.tables import Layer
 from detect.structures import Loss, Model, Size
 
 
+@Family(
+    "detector",
+    loss="detect.losses:yolo9000_loss",
+    loss_arguments=("stride", "centres", "images_seen", "tree", "class_loss"),
+    darknet_section="region",
+)
 def yolo9000(
     classes: Sequence[str],
     image_size: Size,
@@ -60,13 +67,15 @@ def yolo9000(
 
     def decode(outputs: Array, size: Size) -> tuple[Array, Array, Array]:
         boxes, _, _ = flat.decode(outputs, size)
-        slots = outputs.reshape(len(boxes), -1)
-        objectness = jax.nn.sigmoid(slots[:, 4].astype(jnp.float32))
+        predictions = outputs.reshape(len(boxes), -1)
+        objectness = jax.nn.sigmoid(predictions[:, 4].astype(jnp.float32))
         if softmax:
-            scores, labels = classify_in_tree(nodes, slots[:, 5:], scored, hierarchy_threshold)
+            scores, labels = classify_in_tree(
+                nodes, predictions[:, 5:], scored, hierarchy_threshold
+            )
         else:
             labels = jnp.array(scored or range(len(classes)))
-            scores = jax.nn.sigmoid(slots[:, 5 + labels].astype(jnp.float32))
+            scores = jax.nn.sigmoid(predictions[:, 5 + labels].astype(jnp.float32))
         return boxes, objectness[:, None] * scores if scores.ndim == 2 else objectness, labels
 
     def loss(fn: Callable, *arguments: Any) -> Loss:

@@ -11,12 +11,19 @@ from jaxtyping import Array
 
 from detect import ops
 from detect.errors import UserError
-from detect.models.tabled import CONV_OUTPUT, Head, require_multiple, tabled_model
+from detect.models.darknet_model import CONV_OUTPUT, Head, darknet_model, require_multiple
+from detect.models.family import Family
 from detect.nets import darknet19, tables, yolov2_head
 from detect.nets.tables import Layer
 from detect.structures import Loss, Model, Size, Targets
 
 
+@Family(
+    "detector",
+    loss="detect.losses:yolov2_loss",
+    loss_arguments=("stride", "centres", "images_seen"),
+    darknet_section="region",
+)
 def yolov2(
     classes: Sequence[str],
     image_size: Size,
@@ -53,25 +60,25 @@ def yolov2(
         raise UserError(f"Anchors are (width, height) pairs in input pixels, and not {anchors}.")
     geometry: dict[str, Any] = {"stride": stride, "centres": centres}
 
-    def slots(outputs: Array) -> Array:
+    def per_anchor(outputs: Array) -> Array:
         return outputs.reshape(*outputs.shape[:2], len(shapes), -1)
 
     def decode(outputs: Array, size: Size) -> tuple[Array, Array, None]:
-        fields = slots(outputs).astype(jnp.float32)
+        fields = per_anchor(outputs).astype(jnp.float32)
         boxes = ops.decode_yolov2(fields[..., :4], shapes, **geometry)
-        kinds = (jax.nn.softmax if softmax else jax.nn.sigmoid)(fields[..., 5:])
-        scores = jax.nn.sigmoid(fields[..., 4:5]) * kinds
+        probabilities = (jax.nn.softmax if softmax else jax.nn.sigmoid)(fields[..., 5:])
+        scores = jax.nn.sigmoid(fields[..., 4:5]) * probabilities
         return boxes.reshape(-1, 4), scores.reshape(-1, len(classes)), None
 
     def loss(fn: Callable, outputs: Array, targets: Targets, size: Size, seen: Array) -> Loss:
-        return fn(slots(outputs), targets, shapes, images_seen=seen, **geometry)
+        return fn(per_anchor(outputs), targets, shapes, images_seen=seen, **geometry)
 
     def anchor_boxes(outputs: Array, size: Size) -> list[Array]:
         at_rest = jnp.zeros((*outputs.shape[:2], len(shapes), 4))
         return [ops.decode_yolov2(at_rest, shapes, **geometry).reshape(-1, len(shapes), 4)]
 
     bias = (0.0,) * 4 + (objectness_bias,) + (0.0,) * len(classes)
-    model = tabled_model(
+    model = darknet_model(
         backbone,
         head,
         output,

@@ -1,7 +1,7 @@
 """The Flax modules. A config or a stored model names a backbone as `detect.nets:NAME`."""
 
 from detect.nets.darknet import Darknet, DarknetHead
-from detect.nets.darknets import (
+from detect.nets.darknet_zoo import (
     darknet19,
     extraction,
     pyramid_head,

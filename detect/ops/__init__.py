@@ -1,4 +1,4 @@
-"""Pure functions on boxes and pictures. They need no model or config, and work under jit."""
+"""Pure functions on boxes and images. They need no model or config, and work under jit."""
 
 from detect.ops.augment import classifier_augment, darknet_augment, flip_augment, ssd_augment
 from detect.ops.boxes import area, distance_iou, iou, paired_iou, shape_iou, to_centres, to_corners

@@ -43,7 +43,7 @@ def ssd_augment(
 
     Args:
         key: The source of randomness.
-        example: The picture and its targets.
+        example: The image and its targets.
         size: The (height, width) of the result.
         dtype: The precision of the resampling and of the result.
         brightness: The most that is added or taken away.
@@ -53,7 +53,7 @@ def ssd_augment(
         expand: The largest zoom out. 1 turns it off.
         min_ious: One crop sampler for each. None at all turns cropping off.
         flip: The probability of mirroring.
-        fill: The colour around an expanded picture.
+        fill: The colour around an expanded image.
         filters: The resampling filters that one is drawn from.
     """
     expand_key, crop_key, flip_key, filter_key, colour_key = random.split(key, 5)
@@ -97,13 +97,13 @@ def darknet_augment(
 
     Args:
         key: The source of randomness.
-        example: The picture and its targets.
+        example: The image and its targets.
         size: The (height, width) of the result.
         dtype: The precision of the resampling and of the result.
-        letterbox: Whether the picture is placed on grey, as in darknet since 2017. Otherwise its
+        letterbox: Whether the image is placed on grey, as in darknet since 2017. Otherwise its
             edges move and it is stretched, as in the papers, with its border repeated outwards.
         jitter: How far each edge moves, or each side is stretched, as a fraction.
-        scales: With `letterbox`, the range of the picture's size over the input's.
+        scales: With `letterbox`, the range of the image's size over the input's.
         hue: The largest turn, as a fraction of the circle.
         saturation: The largest factor, up or down.
         exposure: The largest factor, up or down.
@@ -142,7 +142,7 @@ def classifier_augment(
 ) -> tuple[Pixels, Targets]:
     """darknet's augmentation for classifiers: a crop at a random scale, a turn and colour.
 
-    `scales` is the range of the picture's short side over the input's, `aspect` the largest
+    `scales` is the range of the image's short side over the input's, `aspect` the largest
     stretch and `degrees` the largest turn. The rest is as for `darknet_augment`. No box remains.
     """
     aspect_key, window_key, flip_key, turn_key, colour_key = random.split(key, 5)
@@ -171,7 +171,7 @@ def flip_augment(
     *,
     flip: float = 0.5,
 ) -> tuple[Pixels, Targets]:
-    """The whole picture, stretched to `size` and mirrored with probability `flip`."""
+    """The whole image, stretched to `size` and mirrored with probability `flip`."""
     window = windows.random_flip(key, jnp.array([0.0, 0.0, 1.0, 1.0]), flip)
     pixels, _ = warp(example.canvas, example.extent, window, size, dtype=dtype)
     return pixels.astype(dtype), reframe(example.targets, window)

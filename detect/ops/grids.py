@@ -15,7 +15,7 @@ CENTRES = ("sigmoid", "anchor")
 
 
 class Assignment(NamedTuple):
-    """For each of a picture's padded boxes, its place on the grid."""
+    """For each of an image's padded boxes, its place on the grid."""
 
     row: Int[Array, " n"]
     column: Int[Array, " n"]

@@ -1,6 +1,6 @@
-"""Looking at a picture through a window, which is padding, crop, flip and resize in one.
+"""Looking at an image through a window, which is padding, crop, flip and resize in one.
 
-A window is (x1, y1, x2, y2) in fractions of the picture. It may reach outside the picture, and
+A window is (x1, y1, x2, y2) in fractions of the image. It may reach outside the image, and
 x1 > x2 mirrors it.
 """
 
@@ -44,10 +44,10 @@ def warp(
     weigh: Filter = FILTERS["smooth"],
     dtype: DTypeLike = jnp.float32,
 ) -> tuple[Float[Array, "height width 3"], Bool[Array, "height width 1"]]:
-    """Resamples a window of the picture to `size`, as two matrix products in `dtype`.
+    """Resamples a window of the image to `size`, as two matrix products in `dtype`.
 
-    The picture is the top left `extent` (height, width) of the canvas. Returns float32 pixels, in
-    which the picture's border repeats outwards, and which of them lie inside the picture.
+    The image is the top left `extent` (height, width) of the canvas. Returns float32 pixels, in
+    which the image's border repeats outwards, and which of them lie inside the image.
     """
 
     def along(axis: int, start: Array, stop: Array) -> tuple[Array, Array]:
@@ -69,7 +69,7 @@ def warp(
 def rotate(
     pixels: Float[Array, "rows columns 3"], degrees: Array, size: Size
 ) -> Float[Array, "height width 3"]:
-    """The middle `size` of a picture that is turned anticlockwise about its centre."""
+    """The middle `size` of an image that is turned anticlockwise about its centre."""
     y, x = jnp.meshgrid(*(jnp.arange(side) - (side - 1) / 2 for side in size), indexing="ij")
     cos, sin = jnp.cos(jnp.radians(degrees)), jnp.sin(jnp.radians(degrees))
     rows, columns = pixels.shape[:2]

@@ -1,4 +1,4 @@
-"""Random windows onto a picture: the geometric half of each augmentation. See `warp`."""
+"""Random windows onto an image: the geometric half of each augmentation. See `warp`."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,7 @@ def random_flip(key: PRNGKeyArray, window: Window, probability: float) -> Window
 
 
 def random_expansion(key: PRNGKeyArray, largest: float) -> Window:
-    """Half of the time, a window up to `largest` times the picture that contains it."""
+    """Half of the time, a window up to `largest` times the image that contains it."""
     draws = random.uniform(key, (4,))
     ratio = jnp.where(draws[0] < 0.5, 1 + (largest - 1) * draws[1], 1)
     return place(jnp.full(2, ratio), draws[2:])
@@ -58,16 +58,16 @@ def random_iou_crop(
 
 
 def random_jitter(key: PRNGKeyArray, jitter: float) -> Window:
-    """The picture with each edge moved by up to `jitter` of its size, in or out."""
+    """The image with each edge moved by up to `jitter` of its size, in or out."""
     return jnp.array([0, 0, 1, 1]) + random.uniform(key, (4,), minval=-jitter, maxval=jitter)
 
 
 def random_letterbox(
     key: PRNGKeyArray, aspect: Array, jitter: float, scales: Sequence[float]
 ) -> Window:
-    """The picture, a little stretched, fitted into the input, scaled, and placed anywhere.
+    """The image, a little stretched, fitted into the input, scaled, and placed anywhere.
 
-    `aspect` is the picture's width over height, divided by the input's.
+    `aspect` is the image's width over height, divided by the input's.
     """
     stretch_key, scale_key, place_key = random.split(key, 3)
     wider, taller = 1 + random.uniform(stretch_key, (2,), minval=-jitter, maxval=jitter)
@@ -78,9 +78,9 @@ def random_letterbox(
 
 
 def random_zoom(key: PRNGKeyArray, aspect: Array, scales: Sequence[float]) -> Window:
-    """A crop anywhere in the picture, once its short side is the input's times a random scale.
+    """A crop anywhere in the image, once its short side is the input's times a random scale.
 
-    `aspect` is as for `random_letterbox`. A picture that comes out too small is centred.
+    `aspect` is as for `random_letterbox`. An image that comes out too small is centred.
     """
     scale_key, place_key = random.split(key)
     scale = random.uniform(scale_key, minval=scales[0], maxval=scales[1])

@@ -1,1 +1,1 @@
-"""Pictures and pages for people: drawn detections, plots and HTML reports."""
+"""Images and pages for people: drawn detections, plots and HTML reports."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from detect import data
 from detect.data import Dataset, Samples
-from detect.data.checking import Report
+from detect.data.ingest.checking import Report
 from detect.report import charts, page, scenes
 from detect.report.markup import Html, tag
 from detect.report.page import Section
@@ -15,12 +15,12 @@ from detect.report.scenes import Scene
 EXAMPLES_SHOWN = 8
 """Of each split."""
 COUNTS = {
-    "images": "Pictures",
+    "images": "Images",
     "background": "Background",
     "boxes": "Boxes",
     "difficult": "Difficult",
     "crowd": "Crowd",
-    "most_boxes": "Most in a picture",
+    "most_boxes": "Most in an image",
 }
 RATIOS = charts.Axis(2.0 ** np.arange(-3, 4), logarithmic=True)
 
@@ -44,10 +44,10 @@ def render(dataset: Dataset, report: Report, fit: str = "") -> Html:
         Section("Findings", "Counts below are after repairs.", tag("pre", findings)),
         Section(
             "Splits",
-            "A background picture has no object.",
+            "A background image has no object.",
             page.table(["Split", *COUNTS.values()], rows),
         ),
-        Section("Classes", "Boxes, or labelled pictures. The rarest first.", _classes(report)),
+        Section("Classes", "Boxes, or labelled images. The rarest first.", _classes(report)),
         Section("Fit", "How the boxes suit the config.", fit and tag("pre", fit)),
     ]
     if dataset.splits:
@@ -89,14 +89,12 @@ def _shapes(samples: Samples) -> Html | None:
     counts = np.diff(samples.offsets)[samples.image_labels < 0]
     return page.grid(
         [
-            charts.histogram(
-                "Size of boxes", sides, "Root of the share of the picture", charts.UNIT
-            ),
+            charts.histogram("Size of boxes", sides, "Root of the share of the image", charts.UNIT),
             charts.histogram("Shape of boxes", np.divide(*pixels.T), "Width over height", RATIOS),
-            charts.histogram("Boxes in a picture", counts, "Boxes"),
+            charts.histogram("Boxes in an image", counts, "Boxes"),
             charts.histogram("Centres, across", across, "From left to right", charts.UNIT),
             charts.histogram("Centres, down", down, "From top to bottom", charts.UNIT),
-            charts.histogram("Size of pictures", samples.sizes.max(axis=1), "Long side in pixels"),
+            charts.histogram("Size of images", samples.sizes.max(axis=1), "Long side in pixels"),
         ]
     )
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from detect.common.files import write_atomic
 from detect.errors import UserError
-from detect.files import write_whole
 from detect.report.markup import Html, join, tag
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -50,7 +50,7 @@ def save(path: Path, page: Html) -> None:
     """Writes a page. Its suffix keeps a slip from overwriting a file of another kind."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"A report is a page, and {path} does not end in .html. Name such a file.")
-    write_whole(path, page.encode(errors="backslashreplace"))  # A file's name need not be Unicode.
+    write_atomic(path, page.encode(errors="backslashreplace"))  # A file's name need not be Unicode.
 
 
 def paragraph(*content: Any) -> Html:

@@ -62,12 +62,12 @@ def clusters(
     points.scatter(sizes[shown, 0], sizes[shown, 1], s=5, c=colours, alpha=0.5, linewidths=0)
     points.scatter(anchors[:, 0], anchors[:, 1], s=70, c="black", marker="x")
     points.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", title=f"{len(sizes):,} boxes")
-    points.set(xlabel="Width, as a fraction of the picture", ylabel="Height")
+    points.set(xlabel="Width, as a fraction of the image", ylabel="Height")
 
     for index, (width, height) in enumerate(anchors):
         corner = (0.5 - width / 2, 0.5 - height / 2)
         shapes.add_patch(Rectangle(corner, width, height, fill=False, color=f"C{index}", lw=2))
-    shapes.set(aspect="equal", xticks=[], yticks=[], title=f"{len(anchors)} anchors in a picture")
+    shapes.set(aspect="equal", xticks=[], yticks=[], title=f"{len(anchors)} anchors in an image")
 
     curve.plot(list(quality), list(quality.values()), "o-", color="0.35")
     curve.plot(len(anchors), quality[len(anchors)], "o", color="C3", markersize=10)

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from detect.report.evidence import Analysis
+from detect.report.analysis import Analysis
 from detect.report.scenes import Scene
 
 

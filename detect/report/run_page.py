@@ -9,7 +9,7 @@ from detect.metrics.diagnosis import NEAR, THRESHOLDS
 from detect.metrics.scores import HEADLINES
 from detect.metrics.voc import IOU_THRESHOLD
 from detect.report import charts, confusion, page, scenes
-from detect.report.evidence import RECALLS, Analysis
+from detect.report.analysis import RECALLS, Analysis
 from detect.report.markup import Html, tag
 from detect.report.page import Section
 from detect.report.record import Record
@@ -49,10 +49,10 @@ def _lead(run: Record) -> list[Html | None]:
     if run.best:
         words.append(f"The best on validation is step {run.best['step']:,}.")
     if scores["split"]:
-        size = f" ({analysis['pictures']:,} pictures)" if analysis else ""
+        size = f" ({analysis['pictures']:,} images)" if analysis else ""
         words.append(f"Scored on {scores['split']}{size}, by {METRICS[scores['metric']]}.")
     elif run.final_scores is not None:
-        words.append("There were no validation or test pictures to score.")
+        words.append("There were no validation or test images to score.")
     figures = {name: page.score(scores[key]) for key, name in HEADLINES.items() if key in scores}
     if analysis and "threshold" in analysis:
         figures["best F1"] = page.score(analysis["at_threshold"]["f1"])
@@ -105,7 +105,7 @@ def _classes(run: Record) -> Section:
         head, merits = ["Class", "AP", "Objects", "Precision", "Recall"], precisions
         about = f"Precision and recall are at the threshold {analysis['threshold']:.2f}."
     else:
-        head, about = ["Class", "Top-1", "Pictures", "Precision"], ""
+        head, about = ["Class", "Top-1", "Images", "Precision"], ""
         merits = {name: rate(name, true) for name in classes}
     cells = (
         [
@@ -189,4 +189,4 @@ def _worst(analysis: Analysis) -> Section:
             "grey does not count. Point at a box to see its verdict."
         )
     worst = analysis["worst"]
-    return Section("Worst pictures", about, worst and scenes.gallery(worst, "worst"))
+    return Section("Worst images", about, worst and scenes.gallery(worst, "worst"))

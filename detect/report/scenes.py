@@ -1,4 +1,4 @@
-"""Small pictures with boxes on them, as plain JSON and as SVG. Their captions stay text."""
+"""Small images with boxes on them, as plain JSON and as SVG. Their captions stay text."""
 
 import base64
 import io
@@ -9,15 +9,15 @@ from typing import TypedDict
 import numpy as np
 from PIL import Image
 
+from detect.common.progress import log
 from detect.data import Samples, decode
 from detect.data.resize import resize
 from detect.errors import UserError
-from detect.progress import log
-from detect.report.draw import class_colour, place_tags
+from detect.inference.draw import class_colour, place_tags
 from detect.report.markup import Html, tag
 
 LONGEST = 480
-"""The long side of a stored picture, at most."""
+"""The long side of a stored image, at most."""
 SHOWN_AT = 280
 """About its long side on a screen, in the units of its captions."""
 MOST_MARKS = 300
@@ -28,7 +28,7 @@ MOST_CAPTIONS = 8
 class Mark(TypedDict):
     """A box on a scene."""
 
-    box: list[float]  # Corners, as fractions of the picture.
+    box: list[float]  # Corners, as fractions of the image.
     caption: str
     colour: str
     note: str  # Shown under the pointer, after the caption.
@@ -36,13 +36,13 @@ class Mark(TypedDict):
 
 
 class Scene(TypedDict):
-    """A picture that travels inside a page."""
+    """An image that travels inside a page."""
 
     name: str
     verdict: str
     jpeg: str  # In base 64.
     size: list[int]  # height, width
-    views: list[list[Mark]]  # Each is drawn on its own copy of the picture, side by side.
+    views: list[list[Mark]]  # Each is drawn on its own copy of the image, side by side.
 
 
 def mark(box: np.ndarray, caption: str, colour: str, note: str = "", stress: bool = False) -> Mark:
@@ -58,7 +58,7 @@ def class_marks(boxes: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -
 
 
 def scene(pixels: np.ndarray, source: object, verdict: str, *views: list[Mark]) -> Scene:
-    """An RGB picture, shrunk and compressed, under the file name of its `source`."""
+    """An RGB image, shrunk and compressed, under the file name of its `source`."""
     shrink = min(LONGEST / max(pixels.shape), 1)
     height, width = (max(round(side * shrink), 1) for side in pixels.shape[:2])
     file = io.BytesIO()
@@ -73,7 +73,7 @@ def scene(pixels: np.ndarray, source: object, verdict: str, *views: list[Mark]) 
 
 
 def of_sample(samples: Samples, row: int, verdict: str, *views: list[Mark]) -> Scene | None:
-    """The scene of one of the samples, if its picture can be read. A page can do without it."""
+    """The scene of one of the samples, if its image can be read. A page can do without it."""
     if samples.pictures is None:
         return None
     try:
@@ -94,11 +94,11 @@ def gallery(scenes: Sequence[Scene], name: str) -> Html:
 def _figure(scene: Scene, name: str) -> Html:
     height, width = (SHOWN_AT * side / max(scene["size"]) for side in scene["size"])
     source = f"data:image/jpeg;base64,{scene['jpeg']}"
-    picture = tag("image", id=name, href=source, width=width, height=height)
+    image = tag("image", id=name, href=source, width=width, height=height)
     views = (
         tag(
             "svg",
-            tag("use", href=f"#{name}") if index else picture,
+            tag("use", href=f"#{name}") if index else image,
             _marks(view, width, height),
             viewBox=f"0 0 {width:g} {height:g}",
             role="img",

@@ -49,9 +49,9 @@ def test_light_imports_stay_light():
 
 def test_the_compilation_cache_is_private_and_bounded(tmp_path):
     script = (
-        "import jax, pathlib, platformdirs; from detect.engine import devices; import sys\n"
+        "import jax, pathlib, platformdirs; from detect.cli import process; import sys\n"
         "platformdirs.user_cache_path = lambda *a, **k: pathlib.Path(sys.argv[1])\n"
-        "devices.cache_compilations(); print(jax.config.jax_compilation_cache_max_size)"
+        "with process.tuned(): print(jax.config.jax_compilation_cache_max_size)"
     )
     assert int(python("-c", script, tmp_path, JAX_COMPILATION_CACHE_DIR="")) > 0
     if sys.platform != "win32":

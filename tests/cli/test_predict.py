@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 
 import detect
 from detect import data, ops
-from detect.data import decode, drawn, videos
+from detect.data import decode, synthetic, videos
 from detect.engine import devices
 from tests.helpers import TINY, cli_json, flags, python, refusal, run_cli
 
@@ -22,7 +22,7 @@ def detector(demo_run):
 
 @pytest.fixture
 def inputs(photos, tmp_path):
-    """Pictures with awkward names: two alike, one stored on its side, and one of nothing."""
+    """Images with awkward names: two alike, one stored on its side, and one of nothing."""
     folder = tmp_path / "in"
     names = ["a/same.jpg", "b/SAME.jpg", "classes.jpg", "same.drawn.jpg", "猫 [1].JPG"]
     for index, name in enumerate(names):
@@ -41,8 +41,8 @@ def clip(tmp_path):
     """A video of three drawn scenes."""
     path = tmp_path / "clip 100%d.mp4"
     with videos.writing(path, 12.0) as add:
-        for picture in drawn.draw_samples("clip", 3).pictures:
-            add(np.asarray(Image.fromarray(decode(picture)).resize((256, 192))))
+        for image in synthetic.draw_samples("clip", 3).pictures:
+            add(np.asarray(Image.fromarray(decode(image)).resize((256, 192))))
     return path
 
 
@@ -54,14 +54,14 @@ def names_in(folder):
     return {path.name for path in folder.glob("[!.]*")}
 
 
-def test_boxes_are_in_the_pixels_of_a_picture_of_any_size(detector):
-    truth = drawn.draw_samples("unseen", 1, most=1)
-    picture = Image.fromarray(decode(truth.pictures[0])).resize((1500, 900))
-    found = detector(picture, threshold=0.5)
-    scale = np.tile(np.divide(picture.size, truth.sizes[0, ::-1]), 2)
+def test_boxes_are_in_the_pixels_of_an_image_of_any_size(detector):
+    truth = synthetic.draw_samples("unseen", 1, most=1)
+    image = Image.fromarray(decode(truth.pictures[0])).resize((1500, 900))
+    found = detector(image, threshold=0.5)
+    scale = np.tile(np.divide(image.size, truth.sizes[0, ::-1]), 2)
     assert found.labels == [truth.classes[truth.labels[0]]]
     assert ops.iou(found.boxes, truth.boxes * scale).item() > 0.7
-    assert found.draw().size == picture.size and found.draw().tobytes() != picture.tobytes()
+    assert found.draw().size == image.size and found.draw().tobytes() != image.tobytes()
 
 
 def test_paths_arrays_and_images_agree(detector, photos):
@@ -83,21 +83,21 @@ def test_new_sizes_and_thresholds_compile_nothing(detector, caplog):
 
 
 def test_a_result_shows_itself(detector):
-    truth = drawn.draw_samples("unseen", 1, most=1)
+    truth = synthetic.draw_samples("unseen", 1, most=1)
     found = detector(Image.fromarray(decode(truth.pictures[0])).resize((1800, 1200)), 0.5)
-    assert repr(found) == f"Found({found.labels[0]} {found.scores[0]:.2f}, in 1800 x 1200)"
+    assert repr(found) == f"Prediction({found.labels[0]} {found.scores[0]:.2f}, in 1800 x 1200)"
     shown = Image.open(io.BytesIO(found._repr_png_()))
     assert shown.size == (900, 600) and shown.tobytes() == found.draw(at_most=900).tobytes()
     nothing = detector(np.zeros((20, 40)), 1.0)
-    assert repr(nothing) == "Found(nothing, in 40 x 20)"
+    assert repr(nothing) == "Prediction(nothing, in 40 x 20)"
     assert Image.open(io.BytesIO(nothing._repr_png_())).size == (400, 200)
 
 
-def test_batches_give_what_single_pictures_do(detector, monkeypatch):
-    pictures = list(drawn.draw_samples("batches", 35).pictures)
-    singly = detector(pictures)
+def test_batches_give_what_single_images_do(detector, monkeypatch):
+    images = list(synthetic.draw_samples("batches", 35).pictures)
+    singly = detector(images)
     monkeypatch.setattr(devices, "is_accelerator", lambda: True)
-    batched = list(detector.stream(iter([*pictures[:3], b"broken", *pictures[3:]])))
+    batched = list(detector.stream(iter([*images[:3], b"broken", *images[3:]])))
     assert isinstance(batched.pop(3), detect.UserError)
     for one, other in zip(singly, batched, strict=True):
         assert one.labels == other.labels
@@ -105,9 +105,9 @@ def test_batches_give_what_single_pictures_do(detector, monkeypatch):
 
 
 def test_tiles_find_small_objects_once_each(demo_run, detector, tmp_path):
-    truth, mosaic = drawn.draw_samples("mosaic", 20, most=1), Image.new("RGB", (500, 400))
-    for row, picture in enumerate(truth.pictures):
-        scene = Image.fromarray(decode(picture)).resize((100, 100))
+    truth, mosaic = synthetic.draw_samples("mosaic", 20, most=1), Image.new("RGB", (500, 400))
+    for row, image in enumerate(truth.pictures):
+        scene = Image.fromarray(decode(image)).resize((100, 100))
         mosaic.paste(scene, (row % 5 * 100, row // 5 * 100))
     origins = np.column_stack([np.arange(20) % 5, np.arange(20) // 5] * 2)
     boxes = 100 * (truth.boxes / np.tile(truth.sizes[:, ::-1], 2) + origins)
@@ -130,7 +130,7 @@ def test_predict_goes_on_past_broken_files(demo_run, inputs):
 
 
 @pytest.mark.parametrize("format", ["json", "yolo", "voc"])
-def test_results_are_read_back_with_the_undrawn_pictures(demo_run, inputs, format):
+def test_results_are_read_back_with_the_undrawn_images(demo_run, inputs, format):
     originals, out = contents(inputs), inputs / "out"
     command = "predict", demo_run, inputs, f"--out={out}", f"--format={format}"
     records, written = cli_json(*command), contents(out).keys()
@@ -143,7 +143,7 @@ def test_results_are_read_back_with_the_undrawn_pictures(demo_run, inputs, forma
     (samples,) = dataset.splits.values()
     assert not dataset.findings.repairs.keys() - {"rotated_picture", "clipped_box"}
     sources = {content: str(path) for path, content in originals.items()}
-    read = [sources[picture.read_bytes()] for picture in samples.pictures]
+    read = [sources[image.read_bytes()] for image in samples.pictures]
     assert sorted(read) == sorted(sources.values())
     for row, source in enumerate(read):
         one, wanted = samples.take([row]), [x for x in records if x["image"] == source]
@@ -160,8 +160,8 @@ def test_train_takes_the_results_and_writes_its_report(demo_run, inputs, tmp_pat
 
 
 def test_nothing_of_anyone_elses_is_overwritten(demo_run, inputs, tmp_path):
-    out, picture = tmp_path / "out", inputs / "a/same.jpg"
-    command = "predict", demo_run, picture, f"--out={out}", "--format=voc"
+    out, image = tmp_path / "out", inputs / "a/same.jpg"
+    command = "predict", demo_run, image, f"--out={out}", "--format=voc"
     out.mkdir()
     (out / "Same.drawn.jpg").write_bytes(b"mine")
     cli_json(*command)
@@ -173,9 +173,9 @@ def test_nothing_of_anyone_elses_is_overwritten(demo_run, inputs, tmp_path):
     assert names_in(out / "images") == {"same-2.jpg", "same-3.jpg", "same-3-2.jpg"}
 
     assert "holds results as voc" in refusal(*command[:-1], "--format=yolo")
-    assert "being read" in refusal("predict", demo_run, picture, f"--out={picture.parent}")
+    assert "being read" in refusal("predict", demo_run, image, f"--out={image.parent}")
     (tmp_path / "detections.json").write_bytes(b"mine")
-    assert "overwritten" in refusal("predict", demo_run, picture, f"--out={tmp_path}")
+    assert "overwritten" in refusal("predict", demo_run, image, f"--out={tmp_path}")
     assert (tmp_path / "detections.json").read_bytes() == b"mine"
 
 

@@ -10,8 +10,8 @@ from urllib.parse import quote, unquote
 import fsspec
 from etils import epath
 
-from detect import buckets
-from detect.files import write_whole
+from detect.common import gcs
+from detect.common.files import write_atomic
 
 PAUSE = 0.02
 
@@ -92,7 +92,7 @@ class SharedObjects(MutableMapping):
             raise KeyError(name) from None
 
     def __setitem__(self, name, value):
-        write_whole(self.folder / quote(name, ""), pickle.dumps(value))
+        write_atomic(self.folder / quote(name, ""), pickle.dumps(value))
 
     def __delitem__(self, name):
         (self.folder / quote(name, "")).unlink()
@@ -109,6 +109,6 @@ def install(monkeypatch, objects):
     fake = Bucket(objects)
     monkeypatch.setenv("EPATH_USE_TF", "0")
     monkeypatch.setattr(epath.backend.fsspec_backend, "_get_filesystem", lambda name: fake)
-    monkeypatch.setattr(buckets, "SECONDS_BETWEEN_WRITES", PAUSE * 1.1)
-    monkeypatch.setattr(buckets, "SECONDS_BETWEEN_RENEWALS", 0.3)
+    monkeypatch.setattr(gcs, "SECONDS_BETWEEN_WRITES", PAUSE * 1.1)
+    monkeypatch.setattr(gcs, "SECONDS_BETWEEN_RENEWALS", 0.3)
     return fake

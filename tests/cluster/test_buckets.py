@@ -5,7 +5,8 @@ import time
 import pytest
 
 import detect
-from detect import UserError, buckets, sweeps
+from detect import UserError, sweeps
+from detect.common import gcs
 from detect.engine.checkpoints import RECORD_FILE
 from tests.cluster.bucket import PAUSE
 from tests.cluster.processes import train_words
@@ -39,13 +40,13 @@ def test_a_run_on_a_bucket_survives_the_loss_of_its_machine(bucket, new_machine,
 
 
 def test_a_live_run_keeps_its_lease_and_sends_its_logs(bucket, new_machine):
-    first = buckets.Mirror("gs://b/run", "write")
+    first = gcs.Mirror("gs://b/run", "write")
     new_machine()
     with first.leased():
         (first.folder / "metrics.jsonl").write_bytes(b"{}")
         with (
             pytest.raises(UserError, match="Another run is writing"),
-            buckets.Mirror("gs://b/run", "write").leased(),
+            gcs.Mirror("gs://b/run", "write").leased(),
         ):
             pass
         time.sleep(0.5)
@@ -53,7 +54,7 @@ def test_a_live_run_keeps_its_lease_and_sends_its_logs(bucket, new_machine):
 
 
 def test_a_run_that_lost_its_lease_writes_nothing(bucket, new_machine):
-    mirror = buckets.Mirror("gs://b/run", "write")
+    mirror = gcs.Mirror("gs://b/run", "write")
     with mirror.leased():
         bucket.store("b/run/.lease", b"another run's")
         (mirror.folder / "scores.json").write_bytes(b"{}")
@@ -64,13 +65,13 @@ def test_a_run_that_lost_its_lease_writes_nothing(bucket, new_machine):
 
 def test_a_copy_follows_the_bucket(bucket, new_machine):
     bucket.store("b/d/old/a.txt", b"1"), bucket.store("b/d/b.txt", b"2")
-    folder = buckets.local("gs://b/d/")
+    folder = gcs.local("gs://b/d/")
     time.sleep(2 * PAUSE)
     bucket.rm("b/d/old/a.txt"), bucket.store("b/d/b.txt", b"3")
-    assert buckets.local("gs://b/d") == folder
+    assert gcs.local("gs://b/d") == folder
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"b.txt": b"3"}
     with pytest.raises(UserError, match="no such"):
-        buckets.local("gs://b/nothing")
+        gcs.local("gs://b/nothing")
 
 
 def test_a_sweep_on_a_bucket(bucket, new_machine, photos):

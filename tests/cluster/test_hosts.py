@@ -45,7 +45,7 @@ def test_every_layout_logs_the_same_first_ten_losses(runs):
         assert [entry["step"] for entry in read_metrics(root / layout)] == list(range(1, 21))
         assert_allclose(losses(root / layout)[:10], losses(root / "1x1")[:10], rtol=1e-4)
         ours, theirs = (read_metrics(root / name)[4] for name in (layout, "1x1"))
-        assert ours["eval_loss"] == pytest.approx(theirs["eval_loss"], rel=1e-4)  # Five pictures.
+        assert ours["eval_loss"] == pytest.approx(theirs["eval_loss"], rel=1e-4)  # Five images.
 
 
 def test_a_run_goes_on_in_another_layout(runs):
@@ -60,7 +60,7 @@ def test_a_run_goes_on_in_another_layout(runs):
 
 
 def test_two_hosts_score_a_model_as_one_does(demo_run):
-    words = "eval", demo_run, "--data=drawn:shapes", "--split=val"  # 100 pictures, 16 at a time.
+    words = "eval", demo_run, "--data=drawn:shapes", "--split=val"  # 100 images, 16 at a time.
     for out, _ in on_two_by_two([*words, "--json"]):
         scores = json.loads(out.splitlines()[-1])
         assert scores["per_class"] == pytest.approx(cli_json(*words)["per_class"], abs=1e-5)

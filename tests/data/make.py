@@ -1,6 +1,6 @@
 """Writes one small scene in every format, sharing no code with the readers.
 
-A scene maps each picture's stem to its objects, as (class, x1, y1, x2, y2) in continuous pixels.
+A scene maps each image's stem to its objects, as (class, x1, y1, x2, y2) in continuous pixels.
 """
 
 import json
@@ -34,8 +34,8 @@ def edit(path, old, new):
     write(path, text.replace(old, new))
 
 
-def picture(path, size=(WIDTH, HEIGHT), orientation=1):
-    """Noise that depends on the stem, so that pictures are copies only if their stems agree."""
+def image(path, size=(WIDTH, HEIGHT), orientation=1):
+    """Noise that depends on the stem, so that images are copies only if their stems agree."""
     rng = np.random.default_rng(zlib.crc32(path.stem.encode()))
     exif = Image.Exif()
     exif[274] = orientation
@@ -44,9 +44,9 @@ def picture(path, size=(WIDTH, HEIGHT), orientation=1):
     return path
 
 
-def pictures(folder, scene):
+def images(folder, scene):
     for stem in scene:
-        picture(folder / f"{stem}.jpg")
+        image(folder / f"{stem}.jpg")
 
 
 def classes_of(scene):
@@ -64,7 +64,7 @@ def voc_xml(stem, objects):
 
 
 def voc(folder, scene=SCENE):
-    pictures(folder, scene)
+    images(folder, scene)
     for stem, objects in scene.items():
         write(folder / f"{stem}.xml", voc_xml(stem, objects))
     return folder
@@ -72,7 +72,7 @@ def voc(folder, scene=SCENE):
 
 def devkit(folder, **splits):
     for split, scene in splits.items():
-        pictures(folder / "JPEGImages", scene)
+        images(folder / "JPEGImages", scene)
         write(folder / f"ImageSets/Main/{split}.txt", "".join(f"{stem}\n" for stem in scene))
         for stem, objects in scene.items():
             write(folder / f"Annotations/{stem}.xml", voc_xml(stem, objects))
@@ -101,7 +101,7 @@ def coco_document(scene=SCENE):
 
 
 def coco(folder, scene=SCENE, document=None):
-    pictures(folder, scene)
+    images(folder, scene)
     text = json.dumps(document or coco_document(scene), indent=1, ensure_ascii=False)
     write(folder / "_annotations.coco.json", text)
     return folder
@@ -118,14 +118,14 @@ def yolo_labels(folder, scene=SCENE, names=("cat", "dog")):
 
 
 def yolo(folder, scene=SCENE):
-    pictures(folder, scene)
+    images(folder, scene)
     yolo_labels(folder, scene, classes_of(scene))
     write(folder / "_darknet.labels", "\n".join(classes_of(scene)))
     return folder
 
 
 def csv(folder, scene=SCENE):
-    pictures(folder, scene)
+    images(folder, scene)
     rows = [
         f"{stem}.jpg,{WIDTH},{HEIGHT},{','.join(map(str, item))}\n"
         for stem, objects in scene.items()
@@ -137,7 +137,7 @@ def csv(folder, scene=SCENE):
 
 
 def cvat(folder, scene=SCENE):
-    pictures(folder, scene)
+    images(folder, scene)
     labels = "".join(f"<label><name>{name}</name></label>" for name in classes_of(scene))
     text = f"<annotations>\n<meta><task><labels>{labels}</labels></task></meta>\n"
     for stem, objects in scene.items():
@@ -150,7 +150,7 @@ def cvat(folder, scene=SCENE):
 
 
 def labelme(folder, scene=SCENE):
-    pictures(folder, scene)
+    images(folder, scene)
     for stem, objects in scene.items():
         shapes = [
             {"label": name, "points": [[x1, y1], [x2, y2]], "shape_type": "rectangle"}
@@ -164,7 +164,7 @@ def labelme(folder, scene=SCENE):
 
 FORMATS = [voc, coco, yolo, csv, cvat, labelme]
 WITH_SIZES = [voc, coco, csv, cvat, labelme]
-ONE_FILE_A_PICTURE = [voc, yolo, labelme]
+ONE_FILE_PER_IMAGE = [voc, yolo, labelme]
 
 
 def label_files(folder):

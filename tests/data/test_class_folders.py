@@ -10,7 +10,7 @@ def labels(samples):
 
 def test_a_folder_for_each_class(tmp_path):
     for name in ("train/1.jpg", "train/old/2.png", "bus/1.jpg", "logo.png"):
-        make.picture(tmp_path / name)
+        make.image(tmp_path / name)
     dataset = read(tmp_path)
     samples = dataset.splits["all"]
     assert labels(samples) == {"bus/1.jpg": "bus", "train/1.jpg": "train", "2": "train"}
@@ -21,7 +21,7 @@ def test_a_folder_for_each_class(tmp_path):
 
 def test_split_folders_above_the_classes(tmp_path):
     for name in ("train/cat/a.jpg", "train/dog/b.jpg", "val/dog/c.jpg", "test/d.jpg"):
-        make.picture(tmp_path / name)
+        make.image(tmp_path / name)
     splits = choose_splits([read(tmp_path)])
     assert labels(splits.train) == {"a": "cat", "b": "dog"}
     assert (labels(splits.validation), splits.test) == ({"c": "dog"}, None)
@@ -29,5 +29,5 @@ def test_split_folders_above_the_classes(tmp_path):
 
 def test_split_folders_alone_are_not_classes(tmp_path):
     for name in ("train/images/a.jpg", "val/b.jpg"):
-        make.picture(tmp_path / name)
+        make.image(tmp_path / name)
     make.refused(tmp_path, "no annotations")

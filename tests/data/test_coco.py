@@ -80,11 +80,11 @@ def test_inconsistent_records_are_refused(key, change, cause, document, tmp_path
 def test_the_official_layout(tmp_path):
     scenes = {"train": SCENE, "val": {"a": OTHER["d"]}}
     for split, scene in scenes.items():
-        make.pictures(tmp_path / f"{split}2017", scene)
+        make.images(tmp_path / f"{split}2017", scene)
         for task in ("instances", "person_keypoints", "captions"):
             path = tmp_path / f"annotations/{task}_{split}2017.json"
             make.write(path, json.dumps(make.coco_document(scene)))
-    make.pictures(tmp_path / "test2017", OTHER)
+    make.images(tmp_path / "test2017", OTHER)
     dataset = read(tmp_path)
     assert make.scenes_of(dataset) == scenes
     assert dataset.splits["val"].pictures == [tmp_path / "val2017/a.jpg"]
@@ -92,17 +92,17 @@ def test_the_official_layout(tmp_path):
     assert alone.splits["all"].pictures == [tmp_path / "val2017/a.jpg"]
 
 
-def test_a_lost_picture_does_not_take_its_namesake_in_another_folder(document, tmp_path):
+def test_a_lost_image_does_not_take_its_namesake_in_another_folder(document, tmp_path):
     document["images"][0]["file_name"] = "x/b.jpg"
     document["images"][1]["file_name"] = "y/b.jpg"
     make.write(tmp_path / "coco.json", json.dumps(document))
-    make.pictures(tmp_path / "images/y", ["b", "c"])
+    make.images(tmp_path / "images/y", ["b", "c"])
     expect(tmp_path, {"b": SCENE["b"], "c": SCENE["c"]}, repairs={"missing_picture": 1})
     (tmp_path / "images/y").rename(tmp_path / "y")
     expect(tmp_path, {"b": SCENE["b"], "c": SCENE["c"]}, repairs={"missing_picture": 1})
 
 
-def test_two_files_on_the_same_pictures_are_refused(document, tmp_path):
+def test_two_files_on_the_same_images_are_refused(document, tmp_path):
     copy = make.write(make.coco(tmp_path) / "copy.json", json.dumps(document))
     refused(tmp_path, copy, "_annotations.coco.json", "both label")
     expect(copy)

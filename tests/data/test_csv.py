@@ -11,7 +11,7 @@ SCENE = {"a": [("cat, big", 10.5, 5, 30, 25)], "b": []}
 
 
 def table(folder, text, name="boxes.csv"):
-    make.pictures(folder, SCENE)
+    make.images(folder, SCENE)
     return make.write(folder / name, text)
 
 

@@ -4,9 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from detect.data import Samples, read_detections, write_detections
+from detect.data import Results, Samples, read_detections, write_detections
 from detect.errors import UserError
-from detect.results import Results
 from tests.data import make
 
 TRUTH = replace(
@@ -64,7 +63,7 @@ def test_detections_of_a_class_that_was_left_out_are_too(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("dog.txt", "7.jpg .5 1 1 2 2\n8 .5 1 1 2 2", "line 2: the split has no picture 8"),
+        ("dog.txt", "7.jpg .5 1 1 2 2\n8 .5 1 1 2 2", "line 2: the split has no image 8"),
         ("dog.txt", "7 1 1 2 2", "line 1: expected"),
         ("dog.txt", "7 nan 1 1 2 2", "the score is 'nan'"),
         ("cow.txt", "", "no result files"),

@@ -9,13 +9,14 @@ import unicodedata
 import numpy as np
 import pytest
 
-from detect.data import files, measuring, read, repair
+from detect.data import parsing, read
+from detect.data.ingest import measuring, repair
 from tests.data import make
 from tests.data.make import OTHER, SCENE, expect, refused
 
 every_format = pytest.mark.parametrize("write", make.FORMATS)
 with_sizes = pytest.mark.parametrize("write", make.WITH_SIZES)
-one_file_a_picture = pytest.mark.parametrize("write", make.ONE_FILE_A_PICTURE)
+one_file_an_image = pytest.mark.parametrize("write", make.ONE_FILE_PER_IMAGE)
 
 FOREIGN = {"été": [("猫", 1, 2, 11, 12)], "b": [("狗", 3, 4, 13, 14)]}
 
@@ -103,11 +104,11 @@ def test_suffixes_in_any_case_and_spelling(write, tmp_path):
 
 @pytest.mark.parametrize("write", [make.coco, make.csv, make.cvat])
 @pytest.mark.parametrize("folder", ["pics\\", "C:\\Users\\me\\pics\\", "/home/me/pics/"])
-def test_tables_may_name_pictures_by_foreign_paths(write, folder, tmp_path):
+def test_tables_may_name_images_by_foreign_paths(write, folder, tmp_path):
     [table] = make.label_files(write(tmp_path))
     escaped = folder.replace("\\", "\\\\") if write is make.coco else folder
     make.edit(table, "a.jpg", f"{escaped}a.jpg")
-    make.picture(tmp_path / "pics" / "a.jpg")
+    make.image(tmp_path / "pics" / "a.jpg")
     (tmp_path / "a.jpg").unlink()
     expect(tmp_path)
 
@@ -137,14 +138,14 @@ def test_files_of_other_kinds_are_counted(write, tmp_path):
 
 
 @every_format
-def test_a_few_labels_without_pictures_are_left_out(write, tmp_path):
+def test_a_few_labels_without_images_are_left_out(write, tmp_path):
     (write(tmp_path) / "b.jpg").unlink()
     dataset = expect(tmp_path, {"a": SCENE["a"], "c": SCENE["c"]}, repairs={"missing_picture": 1})
     assert "b." in dataset.findings.examples["missing_picture"][0]
 
 
 @every_format
-def test_mostly_missing_pictures_are_refused_until_their_folder_is_given(write, tmp_path):
+def test_mostly_missing_images_are_refused_until_their_folder_is_given(write, tmp_path):
     labels, far = write(tmp_path / "x/y/set"), tmp_path / "far"
     shutil.copytree(labels, far)
     for stem in "ab":
@@ -153,24 +154,24 @@ def test_mostly_missing_pictures_are_refused_until_their_folder_is_given(write, 
     expect(labels, images=far)
 
 
-@one_file_a_picture
-def test_two_pictures_for_one_label_are_refused(write, tmp_path):
-    make.picture(write(tmp_path) / "a.png")
+@one_file_an_image
+def test_two_images_for_one_label_are_refused(write, tmp_path):
+    make.image(write(tmp_path) / "a.png")
     refused(tmp_path, tmp_path / "a.jpg", tmp_path / "a.png")
 
 
-@one_file_a_picture
+@one_file_an_image
 def test_empty_labels_and_missing_label_files_are_background_counted_apart(write, tmp_path):
     write(tmp_path, {**SCENE, "empty": []})
-    make.pictures(tmp_path, ["none", "zero"])
+    make.images(tmp_path, ["none", "zero"])
     make.label_files(tmp_path)[-1].with_stem("zero").touch()
     scene = {**SCENE, "empty": [], "none": [], "zero": []}
     expect(tmp_path, scene, notes={"empty_labels": 2, "no_label_file": 1})
 
 
 @pytest.mark.parametrize("write", [make.coco, make.csv, make.cvat])
-def test_a_picture_that_a_table_omits_is_not_taken_for_background(write, tmp_path):
-    make.picture(write(tmp_path, {**SCENE, "empty": []}) / "omitted.jpg")
+def test_an_image_that_a_table_omits_is_not_taken_for_background(write, tmp_path):
+    make.image(write(tmp_path, {**SCENE, "empty": []}) / "omitted.jpg")
     expect(tmp_path, {**SCENE, "empty": []}, notes={"empty_labels": 1, "unlisted": 1})
 
 
@@ -188,11 +189,11 @@ def test_split_folders_as_roboflow_exports_them(write, tmp_path):
 
 
 @every_format
-def test_a_label_never_takes_the_picture_of_another_split(write, tmp_path):
+def test_a_label_never_takes_the_image_of_another_split(write, tmp_path):
     write(tmp_path / "train")
     write(tmp_path / "val")
     (tmp_path / "train/a.jpg").unlink()
-    if write in make.ONE_FILE_A_PICTURE:
+    if write in make.ONE_FILE_PER_IMAGE:
         next(path for path in make.label_files(tmp_path / "val") if path.stem == "a").unlink()
     assert list(make.scene_of(read(tmp_path).splits["train"])) == ["b", "c"]
 
@@ -200,15 +201,15 @@ def test_a_label_never_takes_the_picture_of_another_split(write, tmp_path):
 @every_format
 def test_a_split_without_labels_is_refused_unless_it_is_test(write, tmp_path):
     write(tmp_path / "train")
-    make.pictures(tmp_path / "test", OTHER)
+    make.images(tmp_path / "test", OTHER)
     dataset = read(tmp_path)
     assert (list(dataset.splits), dataset.findings.notes) == (["train"], {"unlabelled_split": 1})
-    make.pictures(tmp_path / "valid", OTHER)
+    make.images(tmp_path / "valid", OTHER)
     refused(tmp_path, tmp_path / "valid", "no labels")
 
 
 @pytest.mark.parametrize("write", [make.voc, make.coco, make.csv])
-def test_a_split_without_pictures_is_refused(write, tmp_path):
+def test_a_split_without_images_is_refused(write, tmp_path):
     write(tmp_path / "train")
     for path in list(write(tmp_path / "valid", OTHER).glob("*.jpg")):
         path.unlink()
@@ -216,7 +217,7 @@ def test_a_split_without_pictures_is_refused(write, tmp_path):
 
 
 @with_sizes
-def test_stated_sizes_make_pictures_needless_when_pixels_are(write, tmp_path):
+def test_stated_sizes_make_images_needless_when_pixels_are(write, tmp_path):
     for path in list(write(tmp_path / "set").glob("*.jpg")):
         path.unlink()
     samples = read(tmp_path / "set", pixels=False).splits["all"]
@@ -226,7 +227,7 @@ def test_stated_sizes_make_pictures_needless_when_pixels_are(write, tmp_path):
 
 @with_sizes
 @pytest.mark.parametrize("width", ["0", "-1", "null"])
-def test_a_useless_size_is_taken_from_the_picture(write, width, tmp_path):
+def test_a_useless_size_is_taken_from_the_image(write, width, tmp_path):
     resave(write(tmp_path), lambda text: text.replace("80", width).encode())
     dataset = expect(tmp_path, repairs={"missing_size": 3})
     assert dataset.splits["all"].sizes.tolist() == [[50, 80]] * 3
@@ -234,7 +235,7 @@ def test_a_useless_size_is_taken_from_the_picture(write, width, tmp_path):
 
 @with_sizes
 def test_another_size_is_refused_rescaled_or_kept(write, tmp_path):
-    make.picture(write(tmp_path) / "b.jpg", (160, 150))
+    make.image(write(tmp_path) / "b.jpg", (160, 150))
     refused(tmp_path, "80 x 50", "160 x 150", "--config.data.size_mismatch=rescale")
     rescaled = {**SCENE, "b": [("dog", 4, 9, 44, 99)]}
     expect(tmp_path, rescaled, repairs={"rescaled_boxes": 1}, size_mismatch="rescale")
@@ -300,7 +301,7 @@ def test_fractions_in_a_format_of_pixels_are_refused(write, tmp_path):
 @with_sizes
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
 def test_boxes_stated_on_the_stored_pixels_turn_with_them(write, orientation, tmp_path):
-    make.picture(write(tmp_path, {"b": SCENE["b"]}) / "b.jpg", orientation=orientation)
+    make.image(write(tmp_path, {"b": SCENE["b"]}) / "b.jpg", orientation=orientation)
     turned = {5: (3, 2, 33, 22), 6: (17, 2, 47, 22), 7: (17, 58, 47, 78), 8: (3, 58, 33, 78)}
     repairs = {"rotated_picture": 1, "rotated_boxes": 1}
     dataset = expect(tmp_path, {"b": [("dog", *turned[orientation])]}, repairs=repairs)
@@ -309,12 +310,12 @@ def test_boxes_stated_on_the_stored_pixels_turn_with_them(write, orientation, tm
 
 @every_format
 @pytest.mark.parametrize(("size", "orientation"), [((50, 80), 6), ((80, 50), 3)])
-def test_boxes_stated_on_the_upright_picture_stay(write, size, orientation, tmp_path):
-    make.picture(write(tmp_path) / "b.jpg", size, orientation)
+def test_boxes_stated_on_the_upright_image_stay(write, size, orientation, tmp_path):
+    make.image(write(tmp_path) / "b.jpg", size, orientation)
     expect(tmp_path, repairs={"rotated_picture": 1})
 
 
-def test_broken_pictures_are_refused_together_or_skipped(tmp_path):
+def test_broken_images_are_refused_together_or_skipped(tmp_path):
     make.voc(tmp_path, {**SCENE, **OTHER})
     (tmp_path / "a.jpg").write_bytes((tmp_path / "a.jpg").read_bytes()[:-300])
     (tmp_path / "b.jpg").write_bytes(b"")
@@ -324,11 +325,11 @@ def test_broken_pictures_are_refused_together_or_skipped(tmp_path):
 
 
 @pytest.mark.parametrize("quick", [0.0, 9.0])
-def test_each_picture_gets_its_own_size_with_and_without_threads(quick, tmp_path, monkeypatch):
+def test_each_image_gets_its_own_size_with_and_without_threads(quick, tmp_path, monkeypatch):
     monkeypatch.setattr(measuring, "_QUICK", quick)
     monkeypatch.setattr(measuring, "_CHUNK", 12)
     for n in range(30):
-        make.picture(tmp_path / f"{n // 15}/{n:02}.png", (n + 1, 5))
+        make.image(tmp_path / f"{n // 15}/{n:02}.png", (n + 1, 5))
     assert read(tmp_path).splits["all"].sizes[:, 1].tolist() == list(range(1, 31))
 
 
@@ -342,11 +343,11 @@ def test_several_formats_are_refused_with_the_ways_to_choose(tmp_path):
 
 def test_sources_that_hold_nothing(tmp_path):
     refused(tmp_path / "nowhere", tmp_path / "nowhere", "no such folder")
-    make.pictures(tmp_path / "images", SCENE)
+    make.images(tmp_path / "images", SCENE)
     refused(tmp_path, "no annotations")
     refused(make.write(tmp_path / "set.zip", ""), "unpack")
     refused(tmp_path / "images/a.jpg", "no boxes in a known format")
-    refused(make.voc(tmp_path / "set"), "no such folder of pictures", images=tmp_path / "nowhere")
+    refused(make.voc(tmp_path / "set"), "no such folder of images", images=tmp_path / "nowhere")
 
 
 def test_limits_on_boxes_nesting_and_bytes(tmp_path, monkeypatch):
@@ -354,9 +355,9 @@ def test_limits_on_boxes_nesting_and_bytes(tmp_path, monkeypatch):
     refused(make.write(tmp_path / "deep.xml", "<a>" * 1000 + "</a>" * 1000), "depth")
     refused(make.write(tmp_path / "deep.yaml", "[" * 1000), "nested too deeply")
     with (tmp_path / "large.yaml").open("wb") as file:
-        file.truncate(files.MAX_YAML_BYTES + 1)
+        file.truncate(parsing.MAX_YAML_BYTES + 1)
     refused(tmp_path / "large.yaml", "limit of 16 MiB")
-    monkeypatch.setattr(repair, "MAX_BOXES_PER_PICTURE", 1)
+    monkeypatch.setattr(repair, "MAX_BOXES_PER_IMAGE", 1)
     refused(make.voc(tmp_path / "set"), "a.xml: 2 boxes", "limit of 1")
 
 

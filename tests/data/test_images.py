@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from detect.data import decode, find_pictures, read
+from detect.data import decode, find_images, read
 from detect.data.images import measure
 from detect.errors import UserError
 from tests.data import make
@@ -28,7 +28,7 @@ def encode(image, format, **options):
         *(("RGB", format) for format in ("BMP", "WEBP", "TIFF", "GIF")),
     ],
 )
-def test_every_mode_gives_its_rgb_picture_whatever_the_suffix(mode, format, tmp_path):
+def test_every_mode_gives_its_rgb_image_whatever_the_suffix(mode, format, tmp_path):
     path = tmp_path / "x.jpg"
     path.write_bytes(encode(Image.fromarray(RGB).convert(mode), format))
     with Image.open(path) as image:
@@ -48,7 +48,7 @@ def test_spare_bytes_after_a_whole_jpeg():
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
 @pytest.mark.parametrize("orientation", range(1, 10))
-def test_pictures_are_turned_as_pillow_turns_them(format, orientation):
+def test_images_are_turned_as_pillow_turns_them(format, orientation):
     exif = Image.Exif()
     exif[274] = orientation if format != "TIFF" else min(orientation, 8)
     data = encode(Image.fromarray(RGB), format, exif=exif)
@@ -80,15 +80,15 @@ def test_16_bits_are_scaled_not_clipped(suffix, pixels, tmp_path):
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF"])
 @pytest.mark.parametrize("share", [0, 0.02, 0.5, 0.9])
-def test_a_picture_cut_short_is_refused(format, share, tmp_path):
+def test_an_image_cut_short_is_refused(format, share, tmp_path):
     data = encode(Image.fromarray(RGB), format)
     (tmp_path / "x.jpg").write_bytes(data[: int(share * len(data))])
     for function in (measure, decode):
-        with pytest.raises(UserError, match=r"x\.jpg: not a readable picture"):
+        with pytest.raises(UserError, match=r"x\.jpg: not a readable image"):
             function(tmp_path / "x.jpg")
 
 
-def test_missing_files_huge_pictures_and_postscript_are_refused(tmp_path):
+def test_missing_files_huge_images_and_postscript_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"gone\.jpg"):
         decode(tmp_path / "gone.jpg")
     with pytest.raises(UserError, match="more than 178,956,970 pixels"):
@@ -137,11 +137,11 @@ def test_unclear_arrays_are_refused(array, cause):
         decode(array)
 
 
-def test_find_pictures(tmp_path):
+def test_find_images(tmp_path):
     folder = tmp_path / "photos [v2]"
     for name in ("b.JPG", "a/c.png", "._b.JPG", ".cache/d.jpg", "Thumbs.db", "e.jpg/f.txt"):
         make.write(folder / name, "")
-    assert find_pictures(folder) == [folder / "a/c.png", folder / "b.JPG"]
+    assert find_images(folder) == [folder / "a/c.png", folder / "b.JPG"]
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):
@@ -152,4 +152,4 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
         (tmp_path / "far/back").symlink_to(tmp_path / "set", target_is_directory=True)
     except OSError:
         pytest.skip("This account may not make links.")
-    assert find_pictures(tmp_path / "set") == [tmp_path / "set/images/a.jpg"]
+    assert find_images(tmp_path / "set") == [tmp_path / "set/images/a.jpg"]

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from detect.data import Samples, decode, drawn, order
+from detect.data import Samples, decode, order, synthetic
 from detect.data.loader import Loader, box_capacity, padded_targets
-from detect.data.resize import fit, resize
+from detect.data.resize import preprocess, resize
 from detect.engine import devices
 
 POSITIONS = np.arange(4).reshape(1, 1, 4)
@@ -30,17 +30,17 @@ def test_each_epoch_has_every_row_once_whatever_the_share():
 
 @pytest.mark.parametrize("longest", [64, 500])
 def test_kept_and_streamed_batches_are_the_same(longest):
-    samples = drawn.draw_samples("train", 6)
+    samples = synthetic.draw_samples("train", 6)
     rows = order.shuffled(6, 4, seed=0)
     streamed, kept = (Loader(samples, rows, longest=longest, capacity=2, seed=0) for _ in range(2))
-    kept.keep = devices.resident
+    kept.keep = devices.keep_on_device
     for step in range(3):
         jax.tree.map(assert_array_equal, streamed(step, POSITIONS), kept(step, POSITIONS))
     first = jax.tree.map(lambda x: x[0, 0, 0], streamed(0, POSITIONS))
     height, width = first.extent
-    picture = decode(samples.pictures[rows(0, POSITIONS).ravel()[0]])
-    assert max(height, width) == min(longest, max(picture.shape))
-    assert_array_equal(first.canvas[:height, :width], resize(picture, (height, width)))
+    image = decode(samples.pictures[rows(0, POSITIONS).ravel()[0]])
+    assert max(height, width) == min(longest, max(image.shape))
+    assert_array_equal(first.canvas[:height, :width], resize(image, (height, width)))
 
 
 def test_targets_are_fractions_and_crowds_give_a_seeded_subset():
@@ -52,7 +52,7 @@ def test_targets_are_fractions_and_crowds_give_a_seeded_subset():
     assert_allclose(targets.boxes[2, :, 2], (targets.labels[2] + 1) / 20)
 
 
-def test_one_crowded_picture_does_not_set_the_capacity():
+def test_one_crowded_image_does_not_set_the_capacity():
     assert box_capacity(with_counts([2] * 500 + [3000])) == 64
     assert box_capacity(with_counts([2, 40])) == 40
     assert box_capacity(with_counts([300] * 5)) == 300
@@ -60,10 +60,10 @@ def test_one_crowded_picture_does_not_set_the_capacity():
 
 @pytest.mark.parametrize("mode", ["stretch", "letterbox", "crop"])
 @pytest.mark.parametrize("shape", [(300, 500), (701, 333)])
-def test_boxes_return_to_the_pictures_own_pixels(mode, shape):
-    picture = np.zeros((*shape, 3), np.uint8)
-    picture[200:280, 150:300] = 255
-    pixels, placement = fit(picture, (96, 96), mode=mode)
+def test_boxes_return_to_the_images_own_pixels(mode, shape):
+    image = np.zeros((*shape, 3), np.uint8)
+    image[200:280, 150:300] = 255
+    pixels, placement = preprocess(image, (96, 96), mode=mode)
     rows, columns = np.nonzero(pixels[..., 0] > 129)
     box = np.array([[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]]) / 96
     assert pixels.shape == (96, 96, 3)

@@ -15,7 +15,7 @@ def samples_of(ids, name="cat"):
 
 
 def dataset(name="cat", **splits):
-    """Each letter of a split is one picture."""
+    """Each letter of a split is one image."""
     return Dataset((name,), {split: samples_of(list(ids), name) for split, ids in splits.items()})
 
 
@@ -58,7 +58,7 @@ SECRET_TEST = dataset("dog", train="x", val="y", trainval="xy")
         ([dataset(all="a")], {}, ("a", None, None)),
     ],
 )
-def test_which_pictures_go_where(sources, options, expected):
+def test_which_images_go_where(sources, options, expected):
     assert letters(choose_splits(sources, **options)) == expected
 
 
@@ -68,7 +68,7 @@ def test_all_parts_share_one_class_list_and_are_described():
         splits.train.classes == splits.validation.classes == splits.test.classes == ("cat", "dog")
     )
     assert splits.validation.labels.tolist() == [1]
-    assert "Training on train of the data (2 pictures)" in splits.description
+    assert "Training on train of the data (2 images)" in splits.description
     assert "validating on val of more" in splits.description
 
 
@@ -82,7 +82,7 @@ def test_unsplit_data_has_a_seeded_share_held_out(name):
     assert "15%" in first.description
 
 
-def test_copies_of_one_picture_stay_on_one_side():
+def test_copies_of_one_image_stay_on_one_side():
     source = dataset(all=[f"p{n}_jpg.rf.{copy}f{n}" for n in range(20) for copy in "abc"])
     splits = choose_splits([source])
     train, held = ({id_.split(".")[0] for id_ in s.ids} for s in (splits.train, splits.validation))
@@ -108,7 +108,7 @@ def test_impossible_choices_are_refused(source, options, cause):
 def test_validating_on_what_is_trained_on_is_said(tmp_path):
     source = read(make.devkit(tmp_path, train=make.SCENE, val=make.OTHER))
     splits = choose_splits([source], train_split="trainval", val_split="val")
-    assert "Of the validation pictures, 2 are also trained on" in splits.description
+    assert "Of the validation images, 2 are also trained on" in splits.description
     assert "also trained on" not in choose_splits([source]).description
 
 
@@ -136,7 +136,7 @@ def test_one_split_for_a_command(choose, source, name, expected):
     assert (found, "".join(samples.ids)) == expected
 
 
-def test_split_data_can_have_a_share_of_its_training_pictures_held_out():
+def test_split_data_can_have_a_share_of_its_training_images_held_out():
     source = dataset(train="abcdef", val="gh", test="i")
     options = {"val_split": "holdout", "holdout": 0.25, "train_split": "train+val"}
     train, held, test = letters(choose_splits([source], **options))

@@ -56,7 +56,7 @@ def prepared(tmp_path_factory):
 
             def _generate_examples(self, scene):
                 for stem, items in scene.items():
-                    image = str(make.picture(root / f"files/{stem}.jpg"))
+                    image = str(make.image(root / f"files/{stem}.jpg"))
                     yield stem, {"image": image, **example(stem, items)}
 
         options = tfds.download.DownloadConfig(try_download_gcs=False)
@@ -124,7 +124,7 @@ def test_voc_gives_the_boxes_of_the_original_files(tmp_path):
     np.testing.assert_array_equal(train.with_classes(original.classes).labels, original.labels)
     assert train.difficult.tolist() == [False, True, False, False]
     with ThreadPoolExecutor(4) as pool:
-        contents = list(pool.map(lambda picture: picture.read_bytes(), train.pictures * 20))
+        contents = list(pool.map(lambda image: image.read_bytes(), train.pictures * 20))
     assert contents == [path.read_bytes() for path in original.pictures] * 20
     assert (dataset.default_metric, read("tfds:voc/2012").default_metric) == ("voc07", "voc")
     assert "tensorflow" not in sys.modules
@@ -167,7 +167,7 @@ def test_tfrecord_reads_alike_from_its_folder(copy):
     assert scenes(copy) == expected == {"train": SCENE, "validation": SCENES["validation"]}
     assert (
         read(copy).splits["train"].pictures[1].read_bytes()
-        == make.picture(copy / "b.jpg").read_bytes()
+        == make.image(copy / "b.jpg").read_bytes()
     )
     [shard] = copy.glob("*train.tfrecord*")
     shard.write_bytes(shard.read_bytes()[:-100])

@@ -69,7 +69,7 @@ def test_filenames_serve_when_no_stem_matches(tmp_path):
     expect(tmp_path)
 
 
-def test_xml_files_may_keep_the_suffix_of_their_picture(tmp_path):
+def test_xml_files_may_keep_the_suffix_of_their_image(tmp_path):
     for path in make.label_files(make.voc(tmp_path)):
         path.rename(path.with_suffix(".jpg.xml"))
     expect(tmp_path)
@@ -87,7 +87,7 @@ def test_the_devkit_layout(tmp_path):
     make.devkit(tmp_path, train=SCENE, val=OTHER, trainval={**SCENE, **OTHER})
     make.write(tmp_path / "ImageSets/Main/cat_train.txt", "a  1\nb -1\nc  0\n")
     make.write(tmp_path / "ImageSets/Layout/train.txt", "a 1\n")
-    make.picture(tmp_path / "SegmentationClass/a.png")
+    make.image(tmp_path / "SegmentationClass/a.png")
     make.edit(tmp_path / "Annotations/a.xml", "<xmax>70<", "<xmax>99<")
     make.write(tmp_path / "Annotations/spare.xml", make.voc_xml("spare", []))
     dataset = read(tmp_path)
@@ -102,9 +102,9 @@ def test_the_devkit_layout(tmp_path):
     assert len(read(tmp_path / "Annotations", pixels=False).splits["all"]) == 6
 
 
-def test_lists_may_name_files_and_pictures_without_labels(tmp_path):
+def test_lists_may_name_files_and_images_without_labels(tmp_path):
     make.devkit(tmp_path, train=SCENE)
-    make.picture(tmp_path / "JPEGImages/bare.jpg")
+    make.image(tmp_path / "JPEGImages/bare.jpg")
     make.write(tmp_path / "ImageSets/Main/train.txt", "a.jpg\nx\\b.xml\nc\nc\nbare\ngone\n")
     dataset = read(tmp_path)
     assert make.scenes_of(dataset) == {"train": {**SCENE, "bare": []}}
@@ -113,7 +113,7 @@ def test_lists_may_name_files_and_pictures_without_labels(tmp_path):
 
 def test_a_list_of_nothing_labelled_is_refused(tmp_path):
     make.write(make.devkit(tmp_path, train=SCENE) / "ImageSets/Main/val.txt", "x\ny\n")
-    refused(tmp_path, "val.txt", "none of its pictures has an XML file")
+    refused(tmp_path, "val.txt", "none of its images has an XML file")
 
 
 def test_two_years_are_one_source_and_a_secret_test_set_is_left_out(tmp_path):
@@ -127,7 +127,7 @@ def test_two_years_are_one_source_and_a_secret_test_set_is_left_out(tmp_path):
 
 def test_folders_of_any_name_pair_by_nearness_and_ids_stay_unique(tmp_path):
     for batch in ("day1", "day2"):
-        make.pictures(tmp_path / batch / "shots", SCENE)
+        make.images(tmp_path / batch / "shots", SCENE)
         for stem, objects in SCENE.items():
             make.write(tmp_path / batch / f"marks/{stem}.xml", make.voc_xml(stem, objects))
     samples = read(tmp_path).splits["all"]
@@ -140,13 +140,13 @@ def test_a_folder_named_train_among_others_is_no_split(tmp_path):
     expect(tmp_path, {**SCENE, **OTHER})
 
 
-def test_pictures_of_other_splits_are_not_background(tmp_path):
+def test_images_of_other_splits_are_not_background(tmp_path):
     make.devkit(tmp_path, x=SCENE)
-    make.pictures(tmp_path / "JPEGImages", OTHER)
+    make.images(tmp_path / "JPEGImages", OTHER)
     expect((tmp_path / "Annotations").rename(tmp_path / "train_xml"), notes={"unlisted": 2})
 
 
-def test_two_label_files_for_one_picture_are_refused(tmp_path):
+def test_two_label_files_for_one_image_are_refused(tmp_path):
     make.devkit(tmp_path, train=SCENE)
     shutil.rmtree(tmp_path / "ImageSets")
     shutil.copytree(tmp_path / "Annotations", tmp_path / "labels")

@@ -13,7 +13,7 @@ SPLITS = "train: images/train\nval: images/val\n"
 def root(tmp_path):
     root = tmp_path / "images" / "set"  # Only the last `images` is swapped.
     for split, scene in BOTH.items():
-        make.pictures(root / "images" / split, scene)
+        make.images(root / "images" / split, scene)
         make.yolo_labels(root / "labels" / split, scene)
     return root
 
@@ -163,7 +163,7 @@ def test_gaps_in_the_splits_of_a_data_yaml(root):
     refused(path, "val has no label files", root / "labels/val")
     for stem in OTHER:
         (root / f"images/val/{stem}.jpg").unlink()
-    refused(path, "val has no pictures", root / "images/val")
+    refused(path, "val has no images", root / "images/val")
 
 
 def test_one_folder_may_serve_two_splits(root):
@@ -174,7 +174,7 @@ def test_one_folder_may_serve_two_splits(root):
 
 
 def test_darknet_lists_with_and_without_a_data_file(tmp_path):
-    make.pictures(tmp_path / "obj", {**SCENE, **OTHER})
+    make.images(tmp_path / "obj", {**SCENE, **OTHER})
     make.yolo_labels(tmp_path / "obj", {**SCENE, **OTHER})
     make.write(tmp_path / "obj.names", "cat\ndog\n")
     make.write(tmp_path / "train.txt", "".join(f"data/obj/{stem}.jpg\n" for stem in "abcz"))
@@ -189,7 +189,7 @@ def test_darknet_lists_with_and_without_a_data_file(tmp_path):
 
 def test_roboflow_puts_images_and_labels_inside_each_split(tmp_path):
     for split, scene in {"train": SCENE, "valid": OTHER}.items():
-        make.pictures(tmp_path / split / "images", scene)
+        make.images(tmp_path / split / "images", scene)
         make.yolo_labels(tmp_path / split / "labels", scene)
     make.write(tmp_path / "data.yaml", f"train: ../train/images\nval: ../valid/images\n{NAMES}")
     assert make.scenes_of(read(tmp_path)) == BOTH

@@ -10,7 +10,8 @@ import numpy as np
 import optax
 
 import detect
-from detect import assemble, settings
+from detect import assemble
+from detect.assemble.config import load_config
 from detect.engine.loop import fit
 from tests.engine import toy
 from tests.helpers import TINY, read_metrics
@@ -39,13 +40,13 @@ def gradient_and_losses(task, plan, workdir):
 
 if __name__ == "__main__":
     data, model, workdir = map(Path, sys.argv[1:])
-    config = settings.load("demo", TINY | {"data.sources": [data], "train.batch_size": 8})
+    config = load_config("demo", TINY | {"data.sources": [data], "train.batch_size": 8})
     found = assemble.read_data(config)
     config = assemble.resolve(config, found)
-    ssd = assemble.task(config, found.splits, None, assemble.evaluator(config))
+    ssd = assemble.build_task(config, found.splits, None, assemble.build_evaluator(config))
     results = {
         "toy": gradient_and_losses(toy.TASK, toy.plan(), workdir / "toy"),
-        "ssd": gradient_and_losses(ssd, assemble.plan(config), workdir / "ssd"),
+        "ssd": gradient_and_losses(ssd, assemble.build_plan(config), workdir / "ssd"),
         "scores": detect.evaluate(model, "drawn:shapes", split="val"),
     }
     print(json.dumps(results))

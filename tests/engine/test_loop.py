@@ -10,10 +10,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from detect import UserError, variables
+from detect import UserError
+from detect.common import pytrees
+from detect.common.files import write_json
 from detect.engine import adamw, checkpoints, cosine, devices, piecewise, polynomial, sgd
 from detect.engine.loop import fit
-from detect.files import write_json
 from detect.structures import Loss, Task
 from tests.engine import toy
 from tests.helpers import read_metrics
@@ -25,7 +26,7 @@ def train(task, workdir, **settings):
     """The weights that were published, each by path."""
     published = []
     fit(task, toy.plan(**settings), workdir, published.append)
-    return [variables.flatten(weights) for weights in published if weights]
+    return [pytrees.flatten(weights) for weights in published if weights]
 
 
 def assert_same(a, b):
@@ -122,7 +123,9 @@ def test_frozen_layers_do_not_even_decay(tmp_path):
 
 @pytest.mark.parametrize(("pattern", "moved"), [("w", 0.05), ("other", 0.5)])
 def test_a_rate_slows_what_it_matches_even_under_adam(pattern, moved, tmp_path):
-    (weights,) = train(slope_task([3]), tmp_path, steps=1, optimizer=adamw, rates={pattern: 0.1})
+    (weights,) = train(
+        slope_task([3]), tmp_path, steps=1, optimizer=adamw, learning_rate_factors={pattern: 0.1}
+    )
     assert_allclose(weights["0/w"], -moved, rtol=1e-4)
 
 

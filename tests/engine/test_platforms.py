@@ -6,10 +6,11 @@ import jax
 import numpy as np
 import pytest
 
-from detect import assemble, settings
+from detect import assemble
+from detect.assemble.config import load_config
 from detect.engine import devices
 from detect.engine.step import first_state, train_step
-from detect.inference import Pipeline
+from detect.inference.pipeline import Pipeline
 
 
 @pytest.mark.parametrize(
@@ -35,14 +36,14 @@ def test_lowering(name, photos, class_folders, monkeypatch):
     }
     if "9000" in name:
         overrides |= {"data.label_sources": [class_folders], "data.tree": "drawn:tree"}
-    config = settings.load(name, overrides | {"data.keep_on_device": False})
+    config = load_config(name, overrides | {"data.keep_on_device": False})
     found = assemble.read_data(config)
     with monkeypatch.context() as patch:
         patch.setattr(devices, "is_accelerator", lambda: True)
         config = assemble.resolve(config, found)
     task, plan = (
-        assemble.task(config, found.splits, None, assemble.evaluator(config)),
-        assemble.plan(config),
+        assemble.build_task(config, found.splits, None, assemble.build_evaluator(config)),
+        assemble.build_plan(config),
     )
     state = jax.eval_shape(lambda: first_state(plan, *task.init(jax.random.key(0))))
     pipeline = Pipeline.of(config["model"], devices.compute_dtype("bfloat16"), None)
@@ -52,7 +53,7 @@ def test_lowering(name, photos, class_folders, monkeypatch):
     step = devices.parallel(functools.partial(train_step, task, plan, size=pipeline.size))
     programs = [
         jax.jit(step).trace(devices.replica_shapes(state), task.batch(0, positions), positions),
-        jax.jit(lambda *inputs: pipeline.detections(pipeline.outputs(*inputs))).trace(
+        jax.jit(lambda *inputs: pipeline.detect(*inputs)).trace(
             state.weights, np.zeros((2, *pipeline.size, 3), np.uint8)
         ),
     ]

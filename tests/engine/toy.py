@@ -13,7 +13,7 @@ from detect.nets.layers import BatchNorm, dropout
 from detect.structures import Loss, Task
 
 LABELS = np.arange(64) % 2
-PICTURES = np.float32(
+IMAGES = np.float32(
     np.random.default_rng(0).normal(size=(64, 8, 8, 2)) + np.eye(2)[LABELS, None, None]
 )
 
@@ -27,13 +27,13 @@ class Toy(nn.Module):
 
 
 def init(key):
-    variables = jax.jit(Toy().init)(key, PICTURES[:1])
+    variables = jax.jit(Toy().init)(key, IMAGES[:1])
     return variables["params"], variables["stats"]
 
 
 def batch(step, positions):
     rows = (8 * step + positions) % 64
-    return PICTURES[rows], LABELS[rows]
+    return IMAGES[rows], LABELS[rows]
 
 
 def loss(params, stats, examples, keys, images_seen, size):
@@ -46,7 +46,7 @@ def loss(params, stats, examples, keys, images_seen, size):
 
 
 def evaluate(params, stats):
-    logits = jax.jit(Toy().apply)({"params": params, "stats": stats}, PICTURES)
+    logits = jax.jit(Toy().apply)({"params": params, "stats": stats}, IMAGES)
     return {"score": float((logits.argmax(axis=1) == LABELS).mean())}
 
 

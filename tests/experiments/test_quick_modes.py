@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
-from detect.data import drawn
+from detect.data import synthetic
 from tests.compilation import repeat_first_weights
 from tests.helpers import ROOT, write_voc
 
 pytestmark = pytest.mark.experiment
 
-AS_VOC = dict(zip(drawn.CLASSES, ("bird", "bus", "car", "cat", "dog", "person"), strict=True))
+AS_VOC = dict(zip(synthetic.CLASSES, ("bird", "bus", "car", "cat", "dog", "person"), strict=True))
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_more_anchors_fit_better(table_of, photos):
 
 @pytest.fixture
 def with_voc_names(tmp_path):
-    folder = write_voc(tmp_path / "voc", {"train": 30, "test": 8}, drawn.CLASSES)
+    folder = write_voc(tmp_path / "voc", {"train": 30, "test": 8}, synthetic.CLASSES)
     for file in folder.glob("Annotations/*.xml"):
         text = file.read_text("utf-8")
         for shape, name in AS_VOC.items():

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from detect import UserError, variables
+from detect import UserError
+from detect.common import pytrees
 from detect.interop.darknet import export_darknet, import_darknet
 from detect.interop.darknet.cfg import read_cfg
 from detect.interop.darknet.importing import cfg_spec
 from detect.models import build, store
 from detect.models.spec import variable_shapes
-from detect.runs import RunDirectory
+from detect.training.workdir import RunDirectory
 from tests.helpers import cli_json, count_variables, refusal, spec_of
 
 # cfg: parameters, batch statistics, and the shipped config with the same network.
@@ -76,9 +77,9 @@ def with_random_weights(spec):
             else rng.normal(0, 0.1, shape)
         )
 
-    shapes = variables.flatten(variable_shapes(build(**spec)))
-    tree = variables.unflatten({path: draw(path, leaf.shape) for path, leaf in shapes.items()})
-    return store.Stored(spec, tree["params"], tree.get("stats", {}))
+    shapes = pytrees.flatten(variable_shapes(build(**spec)))
+    tree = pytrees.unflatten({path: draw(path, leaf.shape) for path, leaf in shapes.items()})
+    return store.SavedModel(spec, tree["params"], tree.get("stats", {}))
 
 
 def outputs_of(stored, image):
@@ -231,7 +232,10 @@ def test_a_backbone_can_start_a_training_but_not_predict(lite, photos, tmp_path)
         *still,
     )
     # Its centres cannot leave their cells, which finetune's own loss would ask of them.
-    assert RunDirectory(tmp_path / "r").config()["loss"]["fn"] == "detect.losses:yolov2_loss"
+    assert (
+        RunDirectory(tmp_path / "r").read_record().config["loss"]["fn"]
+        == "detect.losses:yolov2_loss"
+    )
     trained, original = store.load(tmp_path / "r"), import_darknet(lite)
     assert_array_equal(
         trained.params["backbone"]["conv2"]["kernel"],

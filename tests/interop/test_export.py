@@ -9,8 +9,10 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose
 
-from detect import components, data, exchange, variables
-from detect.data.resize import fit
+from detect import data
+from detect.common import components, pytrees
+from detect.data.resize import preprocess
+from detect.interop import convert
 from detect.interop.onnx import arithmetic, translation
 from detect.interop.onnx.model import session
 from detect.models import build, store
@@ -71,8 +73,8 @@ def save_model(folder, name, gain=1.0, **nms):
         spread = np.prod(shape[:-1]) ** -0.5 if path.endswith("kernel") else 0.8
         return rng.standard_normal(shape, "f") * np.float32(gain * spread)
 
-    shapes = variables.flatten(variable_shapes(build(**spec)))
-    tree = variables.unflatten({path: draw(path, leaf.shape) for path, leaf in shapes.items()})
+    shapes = pytrees.flatten(variable_shapes(build(**spec)))
+    tree = pytrees.unflatten({path: draw(path, leaf.shape) for path, leaf in shapes.items()})
     store.save(folder, spec, tree["params"], tree.get("stats", {}))
     return folder
 
@@ -88,9 +90,9 @@ def model(tmp_path_factory):
 
 
 def inputs_for(photographs, metadata):
-    """The batch and each picture's placement, from nothing but a file's metadata."""
+    """The batch and each image's placement, from nothing but a file's metadata."""
     rule = {key: metadata["resize"][key] for key in ("mode", "filter")}
-    fitted = [fit(data.decode(path), metadata["image_size"], **rule) for path in photographs]
+    fitted = [preprocess(data.decode(path), metadata["image_size"], **rule) for path in photographs]
     return np.stack([image for image, _ in fitted]), [placement for _, placement in fitted]
 
 
@@ -165,7 +167,7 @@ def test_another_size_replaces_an_earlier_export_in_a_folder(model, tmp_path):
 def test_a_wrong_export_is_noticed_and_leaves_no_file(threshold, tmp_path, monkeypatch):
     model = save_model(tmp_path / "model", "yolov2", score_threshold=threshold)
     monkeypatch.setitem(translation.RULES, "logistic", arithmetic.RULES["tanh"])
-    with pytest.raises(exchange.ExportMismatch):
+    with pytest.raises(convert.ExportMismatch):
         run_cli("export", model, "--format=onnx", f"--out={tmp_path / 'a.onnx'}")
     assert list(tmp_path.iterdir()) == [model]
 

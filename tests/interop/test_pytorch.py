@@ -7,7 +7,8 @@ import pytest
 import safetensors.numpy
 from numpy.testing import assert_array_equal
 
-from detect import UserError, variables
+from detect import UserError
+from detect.common import pytrees
 from detect.interop import pytorch
 from detect.models import build, store
 from detect.models.spec import output_shapes
@@ -132,7 +133,7 @@ def test_names_may_begin_with_the_background(two_classes, read):
 def test_the_backbone_alone_can_only_start_a_training(two_classes, tmp_path):
     vgg = {k.removeprefix("vgg."): x for k, x in two_classes.items() if k.startswith("vgg.")}
     stored = imported(tmp_path, vgg)
-    assert stored.partial and len(variables.flatten(stored.params)) == len(vgg) == 30
+    assert stored.partial and len(pytrees.flatten(stored.params)) == len(vgg) == 30
     assert_array_equal(stored.params["backbone"]["fc7"]["bias"], vgg["33.bias"])
     assert "--init" in refusal("export", tmp_path / "model", "--format=onnx", f"--out={tmp_path}")
 

@@ -9,9 +9,10 @@ import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import detect
-from detect import data, nets, variables
+from detect import data, nets
+from detect.common import pytrees
 from detect.data.resize import resize
-from detect.interop import timm
+from detect.interop.backbones import BACKBONES, read_backbone
 from detect.interop.state_dicts import read_state_dict
 from tests.helpers import cli_json, refusal
 
@@ -25,8 +26,8 @@ def dog(reference_data):
     return data.decode(reference_data / "darknet/data/dog.jpg")
 
 
-def as_tensor(picture):
-    return torch.tensor(picture).permute(2, 0, 1) / 255
+def as_tensor(image):
+    return torch.tensor(image).permute(2, 0, 1) / 255
 
 
 def assert_close(ours, theirs):
@@ -45,16 +46,16 @@ def test_an_imported_ssd_gives_torchvisions_outputs_and_detections(dog, tmp_path
     checkpoint = {"model": theirs.state_dict(), "args": argparse.Namespace(epochs=1)}
     torch.save(checkpoint, tmp_path / "ssd.pth")
     cli_json("import", tmp_path / "ssd.pth", f"--out={tmp_path / 'model'}")
-    ours, picture, raw = detect.load(tmp_path / "model"), resize(dog, (300, 300)), {}
+    ours, image, raw = detect.load(tmp_path / "model"), resize(dog, (300, 300)), {}
     theirs.head.register_forward_hook(lambda module, inputs, outputs: raw.update(outputs))
 
-    (expected,) = theirs([as_tensor(picture)])
+    (expected,) = theirs([as_tensor(image)])
 
-    levels = jax.jit(ours.pipeline.outputs)(ours.weights, picture[None])
+    levels = jax.jit(ours.pipeline.outputs)(ours.weights, image[None])
     rows = np.vstack([level.reshape(-1, 4 + 91) for level in levels])
     assert_close(rows[:, :4], raw["bbox_regression"][0].numpy())
     assert_close(rows[:, 4:], raw["cls_logits"][0].numpy())
-    found = ours(picture, threshold=0.01)
+    found = ours(image, threshold=0.01)
     # torchvision also reports boxes that clipping has left with no area.
     real = (expected["boxes"][:, 2:] > expected["boxes"][:, :2]).all(1)
     assert real.sum() > 100
@@ -100,17 +101,17 @@ STAGES = {f"layer{stage}": 2 * 2**stage for stage in range(1, 5)}
 @torch.no_grad()
 def test_pretrained_backbones_give_torchvisions_maps(backbone, strides, dog, from_hub):
     name = type(backbone).__name__
-    path, picture = from_hub(timm.HUB_MODELS[f"detect.nets:{name}"]), resize(dog, (160, 224))
+    path, image = from_hub(BACKBONES[f"detect.nets:{name}"].hub_repository), resize(dog, (160, 224))
     with torch.device("meta"):  # A layer that gets no weights cannot run.
         theirs = torchvision.models.get_model(name).eval()
     state = {key: torch.tensor(x) for key, x in safetensors.numpy.load_file(path).items()}
     theirs.load_state_dict(state, strict=False, assign=True)
     extract = extraction.create_feature_extractor(theirs, list(strides))
     scale = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-    expected = extract(scale(as_tensor(picture))[None])
+    expected = extract(scale(as_tensor(image))[None])
 
-    arrays = variables.unflatten(timm.read_backbone(path))
+    arrays = pytrees.unflatten(read_backbone(path, {}))
     weights = {kind: tree["backbone"] for kind, tree in arrays.items()}
-    maps = jax.jit(backbone.apply)(weights, picture[None].astype("f"))
+    maps = jax.jit(backbone.apply)(weights, image[None].astype("f"))
     for layer, stride in strides.items():
         assert_close(maps[stride], expected[layer].permute(0, 2, 3, 1).numpy())

@@ -56,7 +56,7 @@ def test_a_batch_divides_by_all_its_positives():
     )
 
 
-def test_an_empty_picture_trains_the_background_by_default():
+def test_an_empty_image_trains_the_background_by_default():
     outputs, _, _ = case(0, 0)
     offsets, logits = jax.grad(lambda x: total(ssd_loss(x, Targets.from_lists(), PRIORS)))(
         tuple(outputs)

@@ -5,19 +5,21 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from detect import components, ops, settings
+from detect import ops
+from detect.assemble.config import load_config
+from detect.common import components
 from detect.losses import Targets, total, yolo9000_loss, yolov1_loss, yolov2_loss
 from tests.oracles import tree as tree_oracle
 from tests.oracles import yolo as oracle
 from tests.oracles.boxes import numerical_gradient, random_boxes
 
-VOC_ANCHORS = settings.load("yolov2_voc_darknet")["model"]["anchors"]
+VOC_ANCHORS = load_config("yolov2_voc_darknet")["model"]["anchors"]
 ANCHORS = np.array([[0.5, 0.7], [1.5, 1.0]])
 PARENTS = [-1, -1, 0, 0, 2]
 
 
 def loss_of(config):
-    return components.bind(settings.load(config)["loss"])
+    return components.bind(load_config(config)["loss"])
 
 
 def case(objects, shape, classes=3):
@@ -146,7 +148,7 @@ def path_loss(logits, label):
 joint_loss = functools.partial(yolo9000_loss, anchors=ANCHORS * 32, tree=ops.WordTree(PARENTS))
 
 
-def test_a_picture_with_boxes_has_the_region_loss_under_the_tree():
+def test_an_image_with_boxes_has_the_region_loss_under_the_tree():
     outputs, targets, plain = case(4, (2, 3, 2, 10), classes=5)
     unused = {"label_loss": 0, "floor_loss": 0}
     assert_agrees(
@@ -161,7 +163,7 @@ def test_a_picture_with_boxes_has_the_region_loss_under_the_tree():
 @pytest.mark.parametrize(
     ("by_parent", "label", "shift"), [(False, 4, 0), (False, 0, -3), (True, 4, -3), (True, 1, 0)]
 )
-def test_a_picture_with_a_label_trains_one_slot_and_no_box(by_parent, label, shift):
+def test_an_image_with_a_label_trains_one_slot_and_no_box(by_parent, label, shift):
     outputs = case(0, (2, 3, 2, 10))[0] * 2
     outputs[..., 4] = outputs[..., 4] / 4 + shift
     guide = PARENTS[label] if by_parent else label

@@ -19,7 +19,7 @@ def square(x):
 
 
 def diagnose(objects, detections, **columns):
-    """One picture, from (x, class) and (x, class, score)."""
+    """One image, from (x, class) and (x, class, score)."""
     boxes, labels = [square(x) for x, _ in objects], [label for _, label in objects]
     truth = Samples.from_lists(["cat", "dog"], ["a"], None, [(10, 200)], [boxes], [labels])
     truth = replace(truth, **{name: np.array(flags) for name, flags in columns.items()})

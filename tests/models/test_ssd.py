@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from detect import assemble, settings
+from detect.assemble.anchors import anchor_levels
+from detect.assemble.config import load_config
 from detect.models import build
 from detect.models.spec import output_shapes, variable_shapes
 from tests.helpers import count_variables, spec_of
@@ -58,6 +59,6 @@ def test_map_sizes(config, size, maps):
     [("ssd300_tf2", "ssd-tf2"), ("ssd300_voc", "caffe"), ("ssd512_voc", "caffe 512")],
 )
 def test_each_config_has_its_sources_priors(config, dialect):
-    levels = assemble.anchors(settings.load(config))
+    levels = anchor_levels(load_config(config))
     corners = np.concatenate([level.reshape(-1, 4) for level in levels])
     assert_allclose(checksums(corners), CHECKSUMS[dialect], rtol=2e-8, atol=2e-4)

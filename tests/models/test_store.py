@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from detect import UserError, settings, variables
-from detect.assemble.starts import suited_to_start
+from detect import UserError
+from detect.assemble.config import load_config
+from detect.assemble.weights import adapt_to_init
+from detect.common import pytrees
 from detect.models import build, store
-from detect.models.transfer import Donor, initialiser
+from detect.models.transfer import PretrainedWeights, initialiser
 from tests.helpers import TINY, spec_of
 
 
@@ -19,8 +21,8 @@ def tiny(classes, **overrides):
 
 def donor_of(model, classes):
     params, stats = jax.jit(model.init)(jax.random.key(1))
-    return Donor(
-        "old", variables.flatten({"params": params, "stats": stats}), classes, model.class_outputs
+    return PretrainedWeights(
+        "old", pytrees.flatten({"params": params, "stats": stats}), classes, model.class_outputs
     )
 
 
@@ -31,7 +33,7 @@ def test_a_transposed_array_survives(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["mine:backbone", "detect.files:write_json", "detect.nets:__class__"]
+    "name", ["mine:backbone", "detect.common.files:write_json", "detect.nets:__class__"]
 )
 def test_foreign_code_must_be_named_by_the_caller(tmp_path, name):
     store.save(tmp_path, {"fn": "detect.models:ssd", "extras": [{"fn": name}]}, {}, {})
@@ -93,9 +95,7 @@ def test_a_run_scales_pixels_as_its_starting_weights_expect(tmp_path):
     caffe = {"model.backbone.mean": [123, 117, 104], "model.backbone.std": [1, 1, 1]}
     store.save(tmp_path, spec_of("ssd300_voc", 2, caffe), {}, {})
     for key in ("init", "pretrained"):
-        backbone = suited_to_start(settings.load("ssd300_quick", {key: tmp_path}))["model"][
-            "backbone"
-        ]
+        backbone = adapt_to_init(load_config("ssd300_quick", {key: tmp_path}))["model"]["backbone"]
         assert [backbone["mean"], backbone["std"]] == list(caffe.values())
     with pytest.raises(UserError, match="expect pixels scaled by"):
-        suited_to_start(settings.load("yolov2_voc", {"init": tmp_path}))
+        adapt_to_init(load_config("yolov2_voc", {"init": tmp_path}))

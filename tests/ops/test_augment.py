@@ -18,11 +18,11 @@ WHOLE = np.float32([0, 0, 1, 1])
 KEYS = jax.random.split(jax.random.key(0), 200)
 
 
-def on_canvas(picture):
-    """The picture on a canvas whose spare part is white, so that a leak shows."""
+def on_canvas(image):
+    """The image on a canvas whose spare part is white, so that a leak shows."""
     canvas = np.full((48, 64, 3), 255, np.uint8)
-    canvas[: picture.shape[0], : picture.shape[1]] = picture
-    return canvas, np.int32(picture.shape[:2])
+    canvas[: image.shape[0], : image.shape[1]] = image
+    return canvas, np.int32(image.shape[:2])
 
 
 @pytest.mark.parametrize(
@@ -36,23 +36,21 @@ def on_canvas(picture):
     ],
 )
 def test_filters_agree_with_opencv_and_pillow(name, flag, size):
-    picture = np.random.default_rng(0).integers(60, 190, (40, 50, 3), np.uint8)
-    pixels, inside = ops.warp(*on_canvas(picture), WHOLE, size, weigh=FILTERS[name])
+    image = np.random.default_rng(0).integers(60, 190, (40, 50, 3), np.uint8)
+    pixels, inside = ops.warp(*on_canvas(image), WHOLE, size, weigh=FILTERS[name])
     if flag is None:
-        expected = np.asarray(
-            Image.fromarray(picture).resize(size[::-1], Image.Resampling.BILINEAR)
-        )
+        expected = np.asarray(Image.fromarray(image).resize(size[::-1], Image.Resampling.BILINEAR))
     else:
-        expected = cv2.resize(np.float32(picture), size[::-1], interpolation=flag)
+        expected = cv2.resize(np.float32(image), size[::-1], interpolation=flag)
     away_from_the_border = np.s_[5:-5, 5:-5] if name in ("cubic", "lanczos") else np.s_[:]
     assert_allclose(pixels[away_from_the_border], expected[away_from_the_border], atol=1)
     assert inside.all()
 
 
 def test_a_mirrored_window_that_reaches_outside():
-    picture = np.random.default_rng(0).integers(0, 200, (8, 8, 3), np.uint8)
-    pixels, inside = ops.warp(*on_canvas(picture), np.float32([1.5, 0, 0.5, 1]), (8, 8))
-    assert_allclose(pixels, picture[:, [7, 7, 7, 7, 7, 6, 5, 4]], atol=1e-3)
+    image = np.random.default_rng(0).integers(0, 200, (8, 8, 3), np.uint8)
+    pixels, inside = ops.warp(*on_canvas(image), np.float32([1.5, 0, 0.5, 1]), (8, 8))
+    assert_allclose(pixels, image[:, [7, 7, 7, 7, 7, 6, 5, 4]], atol=1e-3)
     assert_array_equal(inside[0, :, 0], [False] * 4 + [True] * 4)
 
 
@@ -78,7 +76,7 @@ def test_crops_keep_to_ssds_rules():
         windows.random_iou_crop, frame=WHOLE, targets=Targets.from_lists([box], [0]), min_ious=[0.5]
     )
     crops = [c for c in np.asarray(jax.vmap(crop)(KEYS)) if (c != WHOLE).any()]
-    assert 70 < len(crops) < 130  # One sampler, beside the whole picture.
+    assert 70 < len(crops) < 130  # One sampler, beside the whole image.
     for x1, y1, x2, y2 in crops:
         assert iou((x1, y1, x2, y2), box) >= 0.5
         assert 0.499 < (x2 - x1) / (y2 - y1) < 2.001
@@ -116,7 +114,7 @@ def test_boxes_follow_their_pixels(name):
         assert_allclose(box * (96, 64, 96, 64), bright, atol=3)
 
 
-def test_a_letterbox_keeps_the_pictures_shape():
+def test_a_letterbox_keeps_the_images_shape():
     example = Example(*on_canvas(np.zeros((20, 40, 3), np.uint8)), Targets.from_lists([WHOLE], [0]))
     image, targets = ops.darknet_augment(
         KEYS[0], example, (32, 32), letterbox=True, jitter=0, exposure=1

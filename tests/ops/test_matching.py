@@ -18,7 +18,7 @@ def test_matching_agrees_with_a_loop_over_real_boxes(name, grid):
     rng = np.random.default_rng(grid or 0)
     priors = random_boxes(rng, 24, grid)
     boxes = np.stack([random_boxes(rng, 10, grid) for _ in range(40)])
-    # Padding lies anywhere and holds plausible boxes, so a leak shows. The first picture is empty.
+    # Padding lies anywhere and holds plausible boxes, so a leak shows. The first image is empty.
     masks = rng.random((40, 10)) < np.linspace(0, 1, 40)[:, None]
 
     matches = jax.jit(jax.vmap(getattr(ops, name), (None, 0, 0)))(priors, boxes, masks)

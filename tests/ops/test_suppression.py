@@ -41,17 +41,17 @@ def test_nms_agrees_with_the_plain_loop(settings, tile, monkeypatch):
 
     found = jax.device_get(jax.jit(jax.vmap(functools.partial(ops.nms, **settings)))(boxes, scores))
 
-    for picture in range(3):
-        table = scores[picture]
+    for image in range(3):
+        table = scores[image]
         rank = (-table).argsort(axis=0, kind="stable").argsort(axis=0)
         allowed = (table > settings.get("score_threshold", 0)) & (
             rank < settings.get("max_candidates", 60)
         )
         candidates = [(table[box, label], box, label) for box, label in np.argwhere(allowed)]
         rules = settings.get("iou_threshold", 0.45), settings.get("across_classes", False)
-        expected = oracle.nms(boxes[picture], candidates, *rules)
-        one = jax.tree.map(lambda x, picture=picture: x[picture], found)
-        assert_detections(one, boxes[picture], expected, settings.get("max_detections", 180))
+        expected = oracle.nms(boxes[image], candidates, *rules)
+        one = jax.tree.map(lambda x, image=image: x[image], found)
+        assert_detections(one, boxes[image], expected, settings.get("max_detections", 180))
 
 
 @pytest.mark.parametrize("labelled", [False, True])

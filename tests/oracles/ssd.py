@@ -46,7 +46,7 @@ def encode(box, prior):
 
 
 def loss(offsets, logits, priors, boxes, labels):
-    """(box loss, class loss, positives) of one picture, as the paper has it."""
+    """(box loss, class loss, positives) of one image, as the paper has it."""
     matches = match_bipartite(priors, boxes)
     box_loss = class_loss = 0.0
     for p, b in matches.items():

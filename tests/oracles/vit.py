@@ -9,7 +9,7 @@ PATCH, HEAD_WIDTH = 14, 64
 
 
 def block_outputs(state, image):
-    """Each block's normalised map, for a standardised picture of whole patches."""
+    """Each block's normalised map, for a standardised image of whole patches."""
 
     def linear(x, name):
         return x @ state[f"{name}.weight"].T + state[f"{name}.bias"]

@@ -6,16 +6,20 @@ from dataclasses import replace
 import lxml.html
 import numpy as np
 
-from detect import hierarchy, metrics, reporting, settings
-from detect.data import drawn
-from detect.results import Results
+from detect import metrics
+from detect.assemble.config import load_config
+from detect.data import Results, synthetic
+from detect.metrics.tree import score_on_tree
+from detect.training.record import RunRecord
+from detect.training.report import write_final_report
+from detect.training.workdir import RunDirectory
 
 NASTY = ("<script>", '"><img src=x onerror=alert(1)>', "</title></svg>&amp; 猫")
 
 
-def scored_samples(classes=NASTY, pictures=6):
-    """Drawn pictures, and results that find all their objects but take the first for another."""
-    samples = drawn.draw_samples("report", pictures)
+def scored_samples(classes=NASTY, images=6):
+    """Drawn images, and results that find all their objects but take the first for another."""
+    samples = synthetic.draw_samples("report", images)
     labels = np.arange(len(samples.labels), dtype=np.int32) % len(classes)
     samples = replace(samples, classes=tuple(classes), labels=labels)
     answers = np.append(labels[1], labels[1:])
@@ -24,12 +28,12 @@ def scored_samples(classes=NASTY, pictures=6):
 
 def make_run(workdir, samples=None, results=None, *, metric="voc", tree=None, **overrides):
     """A finished run of 30 steps, with the report that training would write."""
-    config = settings.load("demo", {"train.steps": 30, "eval.metric": metric} | overrides)
+    config = load_config("demo", {"train.steps": 30, "eval.metric": metric} | overrides)
     config["model"] |= {"classes": list(samples.classes if samples else "a"), "tree": tree}
     scores = {"split": None}
     if samples:
         scores = (
-            hierarchy.score(metric, samples, results, tree)
+            score_on_tree(metric, samples, results, tree)
             if tree
             else metrics.score(metric, samples, results)
         )
@@ -37,12 +41,11 @@ def make_run(workdir, samples=None, results=None, *, metric="voc", tree=None, **
     if samples:
         log[1] |= scores
         scores = scores | {"split": "test"}
-    data = {"test": samples and repr(samples)}
-    record = config | {"format_version": 1, "requested": config, "dataset": data}
+    record = RunRecord(config, config, None, {"test": samples and repr(samples)}, {}).to_json()
     workdir.mkdir(parents=True, exist_ok=True)
     (workdir / "config.json").write_text(json.dumps(record), "utf-8")
     (workdir / "metrics.jsonl").write_text("".join(json.dumps(x) + "\n" for x in log), "utf-8")
-    reporting.write_for_run(workdir, config, scores, samples, results, None)
+    write_final_report(RunDirectory(workdir), config, scores, samples, results, [])
     (workdir / "scores.json").write_text(json.dumps(scores | {"steps": 30}), "utf-8")
     return workdir
 

@@ -35,7 +35,7 @@ async function inspect(page) {
     figures: all("figure svg").map(svg => [
       svg.closest("figure").className, svg.getBoundingClientRect().height, svg.getBBox().width,
     ]),
-    pictures: await Promise.all(all("image").map(widthOf)),
+    images: await Promise.all(all("image").map(widthOf)),
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
   };
 }
@@ -93,7 +93,7 @@ def test_figures_are_drawn_and_names_are_text(seen, name, kinds):
     page = seen[name]
     assert {kind for kind, _, _ in page["figures"]} == kinds
     assert all(height > 50 and drawn > 50 for _, height, drawn in page["figures"])
-    assert all(page["pictures"]) and bool(page["pictures"]) == ("scene" in kinds)
+    assert all(page["images"]) and bool(page["pictures"]) == ("scene" in kinds)
     assert all(class_name in page["text"] for class_name in NASTY)
     assert "<script>" in page["labels"] or name == "comparison"
     assert page["intruders"] == page["overflow"] == 0

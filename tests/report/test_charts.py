@@ -2,8 +2,8 @@ import lxml.html
 import numpy as np
 import pytest
 
+from detect.inference.draw import place_tags
 from detect.report import charts
-from detect.report.draw import place_tags
 
 
 @pytest.mark.parametrize(
@@ -32,6 +32,6 @@ def test_a_line_runs_between_the_corners_and_skips_gaps():
     assert charts.lines("t", {"a": ([1], [None])}, "x") is None
 
 
-def test_tags_stay_inside_the_picture_and_off_each_other():
+def test_tags_stay_inside_the_image_and_off_each_other():
     boxes = np.array([[10, 20, 50, 60], [12, 22, 52, 62], [90, 0, 100, 30]])
     assert place_tags(boxes, [(30, 10)] * 3, (100, 100)) == [[10, 10], [12, 22], [70, 0]]

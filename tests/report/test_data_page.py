@@ -39,8 +39,8 @@ def test_refused_data_still_gets_its_page(photos, tmp_path):
 def test_class_folders(photos, tmp_path):
     for name, split in (("cat", "val"), ("dog", "test")):
         (tmp_path / "data" / name).mkdir(parents=True)
-        for picture in (photos / "JPEGImages").glob(f"{split}*"):
-            shutil.copy(picture, tmp_path / "data" / name)
+        for image in (photos / "JPEGImages").glob(f"{split}*"):
+            shutil.copy(image, tmp_path / "data" / name)
     cli_json("check", tmp_path / "data", f"--report={tmp_path / 'data.html'}")
     assert rows(read_page(tmp_path / "data.html"), "classes") == [["dog", "3"], ["cat", "5"]]
 

@@ -7,11 +7,12 @@ import jax
 import numpy as np
 import pytest
 
-from detect import assemble, ops, reporting, settings
-from detect.data import decode
+from detect import assemble, ops
+from detect.assemble.config import load_config
+from detect.data import Results, decode
 from detect.engine import devices
 from detect.engine.step import first_state, train_step
-from detect.results import Results
+from detect.training.report import first_batch
 from tests.helpers import TINY, cli_json, python, refusal
 from tests.report.pages import (
     NASTY,
@@ -24,7 +25,7 @@ from tests.report.pages import (
 )
 
 ALWAYS = {"training", "config"}
-OF_CLASSIFIER = ALWAYS | {"classes", "confusion", "worst-pictures"}
+OF_CLASSIFIER = ALWAYS | {"classes", "confusion", "worst-images"}
 OF_DETECTOR = OF_CLASSIFIER | {"precision-and-recall", "mistakes"}
 SEEN = []
 
@@ -44,7 +45,7 @@ def test_the_page_tells_of_the_one_mistake(run):
     assert rows(page, "confusion") == [[f"{NASTY[0]}, taken for {NASTY[1]}", "1"]]
     gains = [gain for _, gain in rows(page, "mistakes")]
     assert gains == [f"{1 - scores['map']:+.3f}"] + ["+0.000"] * 4
-    (worst,) = page.xpath("//*[@id='worst-pictures']//figcaption")
+    (worst,) = page.xpath("//*[@id='worst-images']//figcaption")
     assert worst.text_content() == "1 not found, 1 false report_0000.jpg"
 
 
@@ -111,7 +112,7 @@ def test_a_large_tree_shows_the_scored_nodes_and_counts_ancestors(tmp_path):
 
 
 def test_many_classes_and_detections_give_a_small_page(tmp_path):
-    samples, _ = scored_samples([f"class {index}" for index in range(200)], pictures=100)
+    samples, _ = scored_samples([f"class {index}" for index in range(200)], images=100)
     rng, count = np.random.default_rng(0), 500_000
     near = rng.integers(0, len(samples.boxes), count)
     boxes = samples.boxes[near] + rng.normal(0, 3, (count, 4))
@@ -121,10 +122,10 @@ def test_many_classes_and_detections_give_a_small_page(tmp_path):
     assert (tmp_path / "report.html").stat().st_size < 3e6
 
 
-def test_a_picture_that_has_gone_does_not_stop_the_report(tmp_path):
+def test_an_image_that_has_gone_does_not_stop_the_report(tmp_path):
     samples, results = scored_samples()
     make_run(tmp_path, replace(samples, pictures=[tmp_path / "gone.jpg"] * 6), results)
-    assert sections(read_page(tmp_path / "report.html")) == OF_DETECTOR - {"worst-pictures"}
+    assert sections(read_page(tmp_path / "report.html")) == OF_DETECTOR - {"worst-images"}
 
 
 def test_a_comparison_lists_what_differs(run, tmp_path):
@@ -149,7 +150,9 @@ def test_refusals(run, tmp_path):
 
 
 def test_reports_need_no_matplotlib():
-    assert "matplotlib" not in python("-c", "import sys, detect.reporting; print(*sys.modules)")
+    assert "matplotlib" not in python(
+        "-c", "import sys, detect.training.report; print(*sys.modules)"
+    )
 
 
 def spying_augment(key, example, size, dtype):
@@ -159,11 +162,11 @@ def spying_augment(key, example, size, dtype):
 
 
 def test_the_batch_is_the_one_that_the_first_step_sees(photos):
-    config = settings.load("demo", TINY | {"data.sources": [str(photos)], "seed": 3})
+    config = load_config("demo", TINY | {"data.sources": [str(photos)], "seed": 3})
     found = assemble.read_data(config)
     config = assemble.resolve(config, found) | {"augment": {"fn": f"{__name__}:spying_augment"}}
-    task = assemble.task(config, found.splits, None, assemble.evaluator(config))
-    plan, positions = assemble.plan(config), devices.local_positions(4)
+    task = assemble.build_task(config, found.splits, None, assemble.build_evaluator(config))
+    plan, positions = assemble.build_plan(config), devices.local_positions(4)
 
     def step(examples, places):
         state = first_state(plan, *task.init(jax.random.key(0)))
@@ -172,11 +175,11 @@ def test_the_batch_is_the_one_that_the_first_step_sees(photos):
     devices.parallel(step)(task.batch(0, positions), positions)
     jax.effects_barrier()
     in_training = list(SEEN)
-    shown = reporting.augmented_batch(config, task)
+    shown = first_batch(config, task)
     assert len(shown) == len(in_training) == 4
     for scene in shown:  # Callbacks come in any order.
-        picture = decode(base64.b64decode(scene["jpeg"]))
-        pixels, targets = min(in_training, key=lambda seen: np.abs(seen[0] - picture).mean())
+        image = decode(base64.b64decode(scene["jpeg"]))
+        pixels, targets = min(in_training, key=lambda seen: np.abs(seen[0] - image).mean())
         boxes = np.reshape([mark["box"] for mark in scene["views"][0]], (-1, 4))
         np.testing.assert_allclose(boxes, targets.boxes[targets.mask], atol=1e-4)
-        assert np.abs(pixels - picture).mean() < 15
+        assert np.abs(pixels - image).mean() < 15

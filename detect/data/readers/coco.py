@@ -1,13 +1,21 @@
-"""COCO JSON: one file of pictures, categories and annotations."""
+"""COCO JSON: one file of images, categories and annotations."""
 
 from pathlib import Path
 from typing import Any
 
 from detect.data.classes import class_name
-from detect.data.draft import Box, Draft, Entry, Object, enclosing_box, flag, stated_size
-from detect.data.files import number
-from detect.data.findings import Findings
-from detect.data.table import Id, id_key
+from detect.data.ingest.findings import Findings
+from detect.data.ingest.raw import (
+    Box,
+    Object,
+    RawDataset,
+    RawImage,
+    enclosing_box,
+    flag,
+    stated_size,
+)
+from detect.data.parsing import number
+from detect.data.samples import Id, id_key
 from detect.errors import UserError
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
@@ -25,11 +33,11 @@ def drop_masks(record: dict) -> dict:
     return record
 
 
-def parse(document: dict, path: Path, findings: Findings) -> Draft:
+def parse(document: dict, path: Path, findings: Findings) -> RawDataset:
     categories = _by_id(document, "categories", "name", path)
     names = {key: class_name(str(category["name"])) for key, category in categories.items()}
     entries = {
-        key: Entry(
+        key: RawImage(
             id=_plain(image["id"]),
             origin=path,
             name=str(image["file_name"]),
@@ -56,7 +64,7 @@ def parse(document: dict, path: Path, findings: Findings) -> Draft:
 
     classes = sorted(_classes(categories, used), key=lambda key: (len(key), key))
     ids = {names[key]: _plain(categories[key]["id"]) for key in classes}
-    return Draft("coco", list(entries.values()), list(ids), "coco", {path: ids})
+    return RawDataset("coco", list(entries.values()), list(ids), "coco", {path: ids})
 
 
 def _records(document: dict, key: str, path: Path) -> list[dict]:
@@ -87,7 +95,7 @@ def _plain(id_: Any) -> Id:
     return int(id_) if isinstance(id_, float) and id_.is_integer() else id_
 
 
-def _box(annotation: dict, entry: Entry, findings: Findings) -> Box:
+def _box(annotation: dict, entry: RawImage, findings: Findings) -> Box:
     bbox = annotation.get("bbox")
     if isinstance(bbox, list) and len(bbox) == 4:
         x, y = number(bbox[0], "x"), number(bbox[1], "y")

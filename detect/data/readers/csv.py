@@ -1,4 +1,4 @@
-"""CSV: a header, then one row a box, with its picture, its class and its corners."""
+"""CSV: a header, then one row a box, with its image, its class and its corners."""
 
 import csv
 import io
@@ -9,10 +9,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from detect.data.classes import class_name
-from detect.data.draft import Draft, Entry, NotAnnotations, Object, Units, flag, stated_size
-from detect.data.files import number
-from detect.data.findings import Findings
+from detect.data.ingest.findings import Findings
+from detect.data.ingest.raw import (
+    NotAnnotations,
+    Object,
+    RawDataset,
+    RawImage,
+    Units,
+    flag,
+    stated_size,
+)
 from detect.data.names import split_of_folder, stem_of
+from detect.data.parsing import number
 from detect.errors import UserError
 
 # The spellings of each column, best first. Case, spaces and punctuation do not matter.
@@ -71,25 +79,25 @@ def recognise(text: str, path: Path) -> Table:
     raise NotAnnotations(f"{path}, line 1: no header that names the columns. {_accepted()}")
 
 
-def parse(table: Table, path: Path, findings: Findings) -> Draft:
+def parse(table: Table, path: Path, findings: Findings) -> RawDataset:
     decimal_commas = any(
         "," in row[corner] and (table.delimiter != "," or not _GROUPED.fullmatch(row[corner]))
         for _, row in _rows(table, path, Findings())
         for corner in _CORNERS
     )
-    entries: dict[tuple[str, str], Entry] = {}
+    entries: dict[tuple[str, str], RawImage] = {}
     for line, row in _rows(table, path, findings):
         name, split = row["filename"], row.get("split", "")
         size = stated_size(*(row.get(side, "").replace(",", ".") for side in ("height", "width")))
         if (name, split) not in entries:
             splits = (split_of_folder(split) or split,) if split else ()
-            entries[name, split] = Entry(stem_of(name), path, name, size, splits=splits)
+            entries[name, split] = RawImage(stem_of(name), path, name, size, splits=splits)
         entry = entries[name, split]
         try:
             if not name:
                 raise UserError("the filename is missing.")
             if size and entry.size and size != entry.size:
-                raise UserError("width and height must be the picture's, alike in all its rows.")
+                raise UserError("width and height must be the image's, alike in all its rows.")
             if any(row[corner] for corner in _CORNERS):
                 entry.objects.append(_object(row, line, decimal_commas))
         except UserError as error:
@@ -97,7 +105,7 @@ def parse(table: Table, path: Path, findings: Findings) -> Draft:
     if all(max(item.box) <= _MOST_FRACTION for e in entries.values() for item in e.objects):
         for entry in entries.values():
             entry.units = Units.FRACTIONS
-    return Draft("csv", list(entries.values()))
+    return RawDataset("csv", list(entries.values()))
 
 
 def _rows(table: Table, path: Path, findings: Findings) -> Iterator[tuple[int, dict[str, str]]]:

@@ -1,4 +1,4 @@
-"""CVAT for images: one XML file of all pictures and their shapes."""
+"""CVAT for images: one XML file of all images and their shapes."""
 
 import math
 from pathlib import Path
@@ -6,14 +6,22 @@ from pathlib import Path
 from lxml import etree
 
 from detect.data.classes import class_name
-from detect.data.draft import Box, Draft, Entry, Object, enclosing_box, flag, stated_size
-from detect.data.files import number
-from detect.data.findings import Findings
+from detect.data.ingest.findings import Findings
+from detect.data.ingest.raw import (
+    Box,
+    Object,
+    RawDataset,
+    RawImage,
+    enclosing_box,
+    flag,
+    stated_size,
+)
 from detect.data.names import split_of_folder, stem_of
+from detect.data.parsing import number
 from detect.errors import UserError
 
 
-def parse(root: etree._Element, path: Path, findings: Findings) -> Draft:
+def parse(root: etree._Element, path: Path, findings: Findings) -> RawDataset:
     if root.find("{*}track") is not None:
         raise UserError(f'{path}: holds the tracks of a video. Export it as "CVAT for images".')
     entries = []
@@ -22,17 +30,17 @@ def parse(root: etree._Element, path: Path, findings: Findings) -> Draft:
             raise UserError(f"{path}, line {image.sourceline}: the image has no name.")
         size = stated_size(image.get("height"), image.get("width"))
         split = split_of_folder(image.get("subset", ""))
-        entries.append(Entry(stem_of(name), path, name, size, splits=(split,) if split else ()))
+        entries.append(RawImage(stem_of(name), path, name, size, splits=(split,) if split else ()))
         for shape in image.iterchildren(etree.Element):
             try:
                 _add(shape, entries[-1], findings)
             except UserError as error:
                 findings.refuse(f"{path}, line {shape.sourceline}: the shape's {error}")
     labels = root.iterfind("{*}meta//{*}labels/{*}label/{*}name")
-    return Draft("cvat", entries, [class_name(label.text or "") for label in labels] or None)
+    return RawDataset("cvat", entries, [class_name(label.text or "") for label in labels] or None)
 
 
-def _add(shape: etree._Element, entry: Entry, findings: Findings) -> None:
+def _add(shape: etree._Element, entry: RawImage, findings: Findings) -> None:
     kind = etree.QName(shape).localname
     if kind not in ("box", "polygon", "ellipse", "mask"):
         findings.add("shape_without_area", entry)

@@ -1,4 +1,4 @@
-"""LabelMe: one JSON file a picture, which may hold the picture too."""
+"""LabelMe: one JSON file an image, which may hold the image too."""
 
 import base64
 import math
@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from detect.data.classes import class_name
-from detect.data.draft import Draft, Entry, Object, enclosing_box, flag, stated_size
-from detect.data.files import number, read_json
-from detect.data.findings import Findings
+from detect.data.ingest.findings import Findings
+from detect.data.ingest.raw import Object, RawDataset, RawImage, enclosing_box, flag, stated_size
+from detect.data.parsing import number, read_json
 from detect.errors import UserError
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
@@ -17,7 +17,7 @@ _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 @dataclass(frozen=True)
 class Embedded:
-    """The copy of a picture inside its label file, which serves when the picture is not found."""
+    """The copy of an image inside its label file, which serves when the image is not found."""
 
     path: Path
 
@@ -28,23 +28,23 @@ class Embedded:
         return f"{self.path} (imageData)"
 
 
-def parse(document: dict, path: Path, findings: Findings) -> Draft:
-    entry = Entry(
+def parse(document: dict, path: Path, findings: Findings) -> RawDataset:
+    entry = RawImage(
         id=path.stem,
         origin=path,
         name=str(document.get("imagePath") or ""),
         size=stated_size(document.get("imageHeight"), document.get("imageWidth")),
-        picture=Embedded(path) if document.get("imageData") else None,
+        image=Embedded(path) if document.get("imageData") else None,
     )
     for index, shape in enumerate(document["shapes"], 1):
         try:
             _add(shape, entry, findings)
         except UserError as error:
             findings.refuse(f"{path}, shape {index}: {error}")
-    return Draft("labelme", [entry])
+    return RawDataset("labelme", [entry])
 
 
-def _add(shape: Any, entry: Entry, findings: Findings) -> None:
+def _add(shape: Any, entry: RawImage, findings: Findings) -> None:
     if not isinstance(shape, dict) or shape.get("label") is None or not str(shape["label"]).strip():
         raise UserError("the label is missing.")
     kind, points = str(shape.get("shape_type") or "polygon").lower(), shape.get("points")

@@ -15,15 +15,15 @@ from typing import Any
 
 import numpy as np
 
+from detect.common.progress import track
 from detect.data.classes import class_name
-from detect.data.draft import Draft, Entry, Object, Units
-from detect.data.findings import Findings
 from detect.data.images import measure
+from detect.data.ingest.findings import Findings
+from detect.data.ingest.raw import Object, RawDataset, RawImage, Units
 from detect.data.names import stem_of
 from detect.data.readers.records import FORMATS, Address, RecordFile
-from detect.data.table import Id
+from detect.data.samples import Id
 from detect.errors import UserError
-from detect.progress import track
 
 MARKER = "dataset_info.json"
 
@@ -35,7 +35,7 @@ _COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """The picture in one record."""
+    """The image in one record."""
 
     file: RecordFile
     address: Address
@@ -48,7 +48,7 @@ class Record:
         return f"{self.file.path} ({self.name})"
 
 
-def read(name: str, findings: Findings) -> Draft:
+def read(name: str, findings: Findings) -> RawDataset:
     """`name` is `set[/config][:version]` under `TFDS_DATA_DIR`, or a prepared set's folder."""
     info = _info(_locate(name))
     features = info.features
@@ -59,7 +59,7 @@ def read(name: str, findings: Findings) -> Draft:
             "either objects (with bbox and label) or label."
         )
     classes = [*map(class_name, (features["objects"] if boxed else features)["label"].names)]
-    draft = Draft("tfds", [], classes)
+    draft = RawDataset("tfds", [], classes)
     for split in info.splits:
         sample = islice(_entries(info, split, classes), _SAMPLE)
         if "test" in split and not any(entry.objects or entry.label for entry in sample):
@@ -147,7 +147,7 @@ def _features(data: bytes, file: RecordFile) -> Mapping[str, Any]:
         raise UserError(f"{file.path}: a record is damaged. Prepare the set again.") from None
 
 
-def _entries(info: Any, split: str, classes: list[str]) -> Iterator[Entry]:
+def _entries(info: Any, split: str, classes: list[str]) -> Iterator[RawImage]:
     kind = info.file_format.value if info.file_format else "tfrecord"
     if kind not in FORMATS:
         raise UserError(f"{info.data_dir}: is in {kind}. Prepare it as {' or '.join(FORMATS)}.")
@@ -160,9 +160,9 @@ def _entries(info: Any, split: str, classes: list[str]) -> Iterator[Entry]:
             names = [name for key in _NAME_FEATURES for name in features[key].bytes_list.value]
             name = names[0].decode() if names else f"{split}-{shard:05}-{index:06}"
             id_ = next(iter(features["image/id"].int64_list.value), stem_of(name))
-            entry = Entry(id_, origin, name, splits=(split,), picture=Record(file, address, name))
+            entry = RawImage(id_, origin, name, splits=(split,), image=Record(file, address, name))
             entry.units = Units.VOC if info.name == "voc" else Units.PIXELS
-            with suppress(UserError):  # It is refused later, with every other broken picture.
+            with suppress(UserError):  # It is refused later, with every other broken image.
                 entry.header = measure(features["image"].bytes_list.value[0])
                 entry.size = entry.header.stored
                 entry.objects = _objects(features, entry.size, classes)

@@ -1,4 +1,4 @@
-"""PASCAL VOC: one XML file a picture, and in the devkit's layout one list a split."""
+"""PASCAL VOC: one XML file an image, and in the devkit's layout one list a split."""
 
 import re
 from collections.abc import Sequence
@@ -7,20 +7,20 @@ from pathlib import Path
 from lxml import etree
 
 from detect.data.classes import class_name
-from detect.data.draft import Draft, Entry, Object, Units, flag, stated_size
-from detect.data.files import number, read_lines
-from detect.data.findings import Findings
+from detect.data.ingest.findings import Findings
+from detect.data.ingest.raw import Object, RawDataset, RawImage, Units, flag, stated_size
 from detect.data.names import portable, role, stem_of
+from detect.data.parsing import number, read_lines
 from detect.errors import UserError
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def parse(root: etree._Element, path: Path, findings: Findings) -> Draft:
+def parse(root: etree._Element, path: Path, findings: Findings) -> RawDataset:
     """One `<annotation>`. Only an object's own name and box are read, not those of its parts."""
     size = _texts(root.find("{*}size"))
     name, location = (root.findtext(tag, "").strip() for tag in ("{*}filename", "{*}path"))
-    entry = Entry(
+    entry = RawImage(
         id=path.stem,
         origin=path,
         name=location if location and portable(location).name == name else name,
@@ -32,7 +32,7 @@ def parse(root: etree._Element, path: Path, findings: Findings) -> Draft:
             entry.objects.append(_object(element))
         except UserError as error:
             findings.refuse(f"{path}, line {element.sourceline}: the object's {error}")
-    return Draft("voc", [entry])
+    return RawDataset("voc", [entry])
 
 
 def _object(element: etree._Element) -> Object:
@@ -53,7 +53,7 @@ def _texts(element: etree._Element | None) -> dict[str, str]:
     return {child.tag.rpartition("}")[2]: (child.text or "").strip() for child in children}
 
 
-def apply_lists(draft: Draft, paths: Sequence[Path], findings: Findings) -> None:
+def apply_lists(draft: RawDataset, paths: Sequence[Path], findings: Findings) -> None:
     """Splits the entries by lists from `ImageSets`, year by year, and drops the unlisted ones."""
     years = dict.fromkeys(filter(None, map(devkit_of, paths)))
     for year in years:
@@ -83,13 +83,13 @@ def devkit_of(path: Path) -> Path | None:
     return sets.parent if sets.name.lower() == "imagesets" else None
 
 
-def _is_2010_or_later(year: Path, entries: dict[str, Entry]) -> bool:
+def _is_2010_or_later(year: Path, entries: dict[str, RawImage]) -> bool:
     if re.search(r"VOC.?201\d", year.name, re.IGNORECASE):
         return True
     return any(re.fullmatch(r"201[012]_\d{6}", stem) for stem in entries)
 
 
-def _apply_list(path: Path, entries: dict[str, Entry], late: bool, findings: Findings) -> None:
+def _apply_list(path: Path, entries: dict[str, RawImage], late: bool, findings: Findings) -> None:
     """Puts the listed entries in a split, adding one for each line that names nothing."""
     lines = [line for _, line in read_lines(path)]
     if "_" in path.stem and all(re.search(r"\s(-1|0|1)$", line) for line in lines):
@@ -101,9 +101,9 @@ def _apply_list(path: Path, entries: dict[str, Entry], late: bool, findings: Fin
         findings.add("unlabelled_split", path)
         return
     if len(missing) == len(stems):
-        cause = f"none of its pictures has an XML file under {devkit_of(path)}"
+        cause = f"none of its images has an XML file under {devkit_of(path)}"
         raise UserError(f"{path}: {cause if stems else 'it is empty'}. Mend or remove the list.")
     for stem in stems:
         if stem not in entries:
-            entries[stem] = Entry(stem, path, stem, labelled=False)
+            entries[stem] = RawImage(stem, path, stem, labelled=False)
         entries[stem].splits += (path.stem,)

@@ -1,40 +1,38 @@
-"""YOLO text: one file a picture, one row a box, as class, centre and size in fractions."""
+"""YOLO text: one file an image, one row a box, as class, centre and size in fractions."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from detect.data.classes import join_classes
-from detect.data.draft import Box, Draft, Entry, Object, Units, enclosing_box
-from detect.data.files import number, read_lines, suffix_of, walk
-from detect.data.findings import Findings
-from detect.data.names import PICTURE_WORDS, is_picture, portable, role, split_of_file
-from detect.data.pairing import Folder, Pictures
+from detect.data.ingest.findings import Findings
+from detect.data.ingest.pairing import Folder, ImageIndex
+from detect.data.ingest.raw import Box, Object, RawDataset, RawImage, Units, enclosing_box
+from detect.data.names import IMAGE_WORDS, is_image, portable, role, split_of_file
+from detect.data.parsing import number, read_lines, suffix_of, walk
 from detect.data.readers import yolo_setup
 from detect.data.readers.yolo_setup import Names, Setup
 from detect.errors import UserError
 
 _MOST_FRACTION = 2.0  # A larger size is in pixels.
-_LAYOUT = "A row is: class, centre x, centre y, width, height, as fractions of the picture."
+_LAYOUT = "A row is: class, centre x, centre y, width, height, as fractions of the image."
 
 
 def label_files(folder: Folder) -> list[Path]:
-    """The text files that share a stem with a picture, and those like them that have lost it."""
+    """The text files that share a stem with an image, and those like them that have lost it."""
     texts = [path for path in folder.files if _may_hold_labels(path)]
     if not texts:
         return []
-    pictures = folder.pictures_for([path.stem for path in texts])
-    homes = {path.parent for path in texts if pictures.has(path.stem)}
+    images = folder.images_for([path.stem for path in texts])
+    homes = {path.parent for path in texts if images.has(path.stem)}
     homes |= {path.parent for path in texts if "labels" in path.parts[-3:-1]}
     return [
-        path
-        for path in texts
-        if pictures.has(path.stem) or (path.parent in homes and _is_rows(path))
+        path for path in texts if images.has(path.stem) or (path.parent in homes and _is_rows(path))
     ]
 
 
 def setup_of_lists(folder: Folder, labels: Sequence[Path]) -> Setup:
-    """The splits that darknet's lists of pictures, such as `train.txt`, make of a folder."""
+    """The splits that darknet's lists of images, such as `train.txt`, make of a folder."""
     lists = defaultdict(list)
     for path in sorted(set(folder.files).difference(labels)):
         if suffix_of(path) == ".txt" and (split := split_of_file(path.stem)) and is_list(path):
@@ -44,12 +42,12 @@ def setup_of_lists(folder: Folder, labels: Sequence[Path]) -> Setup:
 
 def is_list(path: Path) -> bool:
     lines = read_lines(path)
-    return bool(lines) and is_picture(portable(lines[0][1]))
+    return bool(lines) and is_image(portable(lines[0][1]))
 
 
 def read_labels(
     paths: Sequence[Path], folder: Folder, findings: Findings, names: Names | None = None
-) -> Draft:
+) -> RawDataset:
     """Label files that no list or `data.yaml` sorts into splits. Pairing is left to the caller."""
     nearest = yolo_setup.nearest_names(folder)
     lists = {path.parent: names or nearest(path.parent) for path in paths}
@@ -57,31 +55,31 @@ def read_labels(
     return _draft(entries, list(lists.values()), findings)
 
 
-def read_splits(setup: Setup, folder: Folder, findings: Findings) -> Draft:
-    """The pictures of each split, with the labels beside them or in the twin folder `labels`."""
+def read_splits(setup: Setup, folder: Folder, findings: Findings) -> RawDataset:
+    """The images of each split, with the labels beside them or in the twin folder `labels`."""
     nearest = yolo_setup.nearest_names(folder)
     lists: dict[Path, Names | None] = {}
-    entries: dict[str, Entry] = {}  # Splits may overlap, and a file is read and counted once.
+    entries: dict[str, RawImage] = {}  # Splits may overlap, and a file is read and counted once.
     for split, sources in setup.splits.items():
-        paths, gone = yolo_setup.pictures_of(sources, folder.root, findings)
-        pictures = Pictures(paths, folder.root)
+        paths, gone = yolo_setup.images_of(sources, folder.root, findings)
+        images = ImageIndex(paths, folder.root)
         homes = list(dict.fromkeys(path.parent for path in paths))
         whole = all(source.is_dir() for source in sources)  # Else the folders hold others' too.
         files = [
             path
             for home in homes
             for path in _labels_of(home)
-            if pictures.has(path.stem) or (whole and _is_rows(path))
+            if images.has(path.stem) or (whole and _is_rows(path))
         ]
         if not files:
             _without_labels(split, setup, homes, findings)
             continue
         lists |= {path.parent: setup.names or nearest(path.parent) for path in files}
         own = [entries.get(str(p)) or _entry(p, lists[p.parent], findings) for p in files]
-        pictures.pair(own, findings)
-        labelled = {entry.picture for entry in own}
-        own = [entry for entry in own if entry.picture or whole]
-        for entry in own + [Entry.background(p) for p in paths if p not in labelled] + gone:
+        images.pair(own, findings)
+        labelled = {entry.image for entry in own}
+        own = [entry for entry in own if entry.image or whole]
+        for entry in own + [RawImage.background(p) for p in paths if p not in labelled] + gone:
             entries.setdefault(str(entry), entry).splits += (split,)
     return _draft(list(entries.values()), list(lists.values()), findings)
 
@@ -94,12 +92,12 @@ def _without_labels(split: str, setup: Setup, homes: list[Path], findings: Findi
         tried = " and ".join(map(str, _label_folders(homes[0])))
         findings.refuse(f"{setup.path}: the split {split} has no label files. Looked in {tried}.")
     else:
-        findings.refuse(f"{setup.path}: the split {split} has no pictures. Looked in {sources}.")
+        findings.refuse(f"{setup.path}: the split {split} has no images. Looked in {sources}.")
 
 
 def _label_folders(home: Path) -> list[Path]:
-    """Where the labels of a folder's pictures may be: its last `images` swapped, or itself."""
-    swaps = [i for i, part in enumerate(home.parts) if part.lower() in PICTURE_WORDS]
+    """Where the labels of a folder's images may be: its last `images` swapped, or itself."""
+    swaps = [i for i, part in enumerate(home.parts) if part.lower() in IMAGE_WORDS]
     return [*(Path(*home.parts[:i], "labels", *home.parts[i + 1 :]) for i in swaps[-1:]), home]
 
 
@@ -114,7 +112,7 @@ def _may_hold_labels(path: Path) -> bool:
 
 
 def _is_rows(path: Path) -> bool:
-    """Whether a file with no picture is a label file all the same, and not a note or a list."""
+    """Whether a file with no image is a label file all the same, and not a note or a list."""
     try:
         rows = [line.split() for _, line in read_lines(path)[:1]]
         widths = [len([number(cell, "") for cell in row]) for row in rows]
@@ -123,7 +121,7 @@ def _is_rows(path: Path) -> bool:
     return widths[0] >= 5 if widths else not split_of_file(path.stem)
 
 
-def _draft(entries: list[Entry], lists: list[Names | None], findings: Findings) -> Draft:
+def _draft(entries: list[RawImage], lists: list[Names | None], findings: Findings) -> RawDataset:
     longest_first = sorted(filter(None, lists), key=len, reverse=True)
     classes = list(join_classes([*names.values()] for names in longest_first))
     if not all(lists):
@@ -131,11 +129,11 @@ def _draft(entries: list[Entry], lists: list[Names | None], findings: Findings) 
         for name in sorted(filter(str.isdecimal, used), key=int):
             findings.add("unnamed_classes", name)
             classes.append(name)
-    return Draft("yolo", entries, classes)
+    return RawDataset("yolo", entries, classes)
 
 
-def _entry(path: Path, names: Names | None, findings: Findings) -> Entry:
-    entry = Entry(path.stem, path, units=Units.FRACTIONS)
+def _entry(path: Path, names: Names | None, findings: Findings) -> RawImage:
+    entry = RawImage(path.stem, path, units=Units.FRACTIONS)
     with findings.collecting():
         for line, text in read_lines(path):
             try:

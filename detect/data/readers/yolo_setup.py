@@ -7,12 +7,12 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from detect.data.classes import class_name
-from detect.data.draft import Entry
-from detect.data.files import read_lines, read_text, read_yaml, suffix_of, walk
-from detect.data.findings import Findings
-from detect.data.images import find_pictures
+from detect.data.images import find_images
+from detect.data.ingest.findings import Findings
+from detect.data.ingest.pairing import Folder
+from detect.data.ingest.raw import RawImage
 from detect.data.names import LABEL_WORDS, portable, role, split_of_folder, stem_of
-from detect.data.pairing import Folder
+from detect.data.parsing import read_lines, read_text, read_yaml, suffix_of, walk
 from detect.errors import UserError
 
 SUFFIXES = (".yaml", ".yml", ".data")
@@ -25,7 +25,7 @@ _USUAL = ("data.yaml", "data.yml", "dataset.yaml", "obj.data")
 class Setup(NamedTuple):
     path: Path
     names: Names | None
-    splits: dict[str, list[Path]]  # folders of pictures, and lists of them
+    splits: dict[str, list[Path]]  # folders of images, and lists of them
 
 
 def find(files: Sequence[Path]) -> Path | None:
@@ -58,14 +58,14 @@ def read(path: Path, findings: Findings) -> Setup:
     return Setup(path, _names(settings, path, findings), splits)
 
 
-def pictures_of(
+def images_of(
     sources: Sequence[Path], base: Path, findings: Findings
-) -> tuple[list[Path], list[Entry]]:
-    """The pictures in some folders and lists, and an entry for each listed one that is gone."""
-    pictures, gone = [], []
+) -> tuple[list[Path], list[RawImage]]:
+    """The images in some folders and lists, and an entry for each listed one that is gone."""
+    images, gone = [], []
     for source in sources:
         if source.is_dir():
-            pictures += find_pictures(source)
+            images += find_images(source)
             continue
         homes: dict[PurePath, Path] = {}
         for _, line in read_lines(source):
@@ -77,10 +77,10 @@ def pictures_of(
                     if found[0] not in (_join(source.parent, written), _join(base, written)):
                         findings.add("moved_path", f"{source} ({written.parent})")
             if written.parent in homes and _exists(homes[written.parent] / written.name):
-                pictures.append(homes[written.parent] / written.name)
+                images.append(homes[written.parent] / written.name)
             else:
-                gone.append(Entry(stem_of(line), source, line))
-    return list(dict.fromkeys(pictures)), gone
+                gone.append(RawImage(stem_of(line), source, line))
+    return list(dict.fromkeys(images)), gone
 
 
 def is_names_file(path: Path) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detect.data.files import read_text
+from detect.data.parsing import read_text
 from detect.errors import UserError
 from detect.nets import tables
 from detect.nets.darknet import ACTIVATIONS

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from detect import variables
+from detect.common.files import write_atomic
 from detect.errors import UserError
-from detect.files import write_whole
 from detect.interop.darknet.cfg import write_cfg
 from detect.interop.darknet.importing import layer_names
 from detect.interop.darknet.weights import weights_bytes
 from detect.models import build
+from detect.models.family import family_of
 from detect.models.spec import Spec
-from detect.models.store import Stored
+from detect.models.store import SavedModel
 from detect.nets import Darknet, DarknetHead, tables
 from detect.nets.tables import Layer
 from detect.structures import Model, Size
@@ -22,7 +22,7 @@ Rows = list[tuple[Layer, str | None]]
 """Layers, each with the name of its variables if it has any."""
 
 
-def export_darknet(stored: Stored, weights: Path, size: Size) -> list[Path]:
+def export_darknet(stored: SavedModel, weights: Path, size: Size) -> list[Path]:
     """Writes the .weights file and its companions beside it, and returns their paths."""
     spec, model = stored.spec, build(**stored.spec)
     parts = model.network or (None, None)
@@ -31,7 +31,7 @@ def export_darknet(stored: Stored, weights: Path, size: Size) -> list[Path]:
             "darknet's format holds a YOLO or a classifier on a Darknet backbone, and this is "
             f"{spec['fn']} on {spec.get('backbone', {}).get('fn')}."
         )
-    arrays = variables.flatten({"params": stored.params, "stats": stored.stats})
+    arrays = stored.arrays
     rows = _with_own_scaling(_with_darknets_folding(_joined(model), arrays), parts[0], arrays)
     net = {"batch": 1, "subdivisions": 1, "height": size[0], "width": size[1], "channels": 3}
     net["letter_box"] = spec["resize"]["mode"] == "letterbox"
@@ -48,24 +48,25 @@ def export_darknet(stored: Stored, weights: Path, size: Size) -> list[Path]:
         weights.with_name(ending["tree"]) if s == ".tree" else weights.with_suffix(s) for s in files
     ]
     for path, text in zip(paths, files.values(), strict=True):
-        write_whole(path, text.encode())
-    write_whole(weights, weights_bytes([(layer, name) for layer, name in rows if name], arrays))
+        write_atomic(path, text.encode())
+    write_atomic(weights, weights_bytes([(layer, name) for layer, name in rows if name], arrays))
     return [weights, *paths]
 
 
 def _ending(spec: Spec) -> tuple[str, dict[str, Any]]:
-    family, count = spec["fn"].removeprefix("detect.models:"), len(spec["classes"])
-    if family == "classifier":
+    section, count = family_of(spec).darknet_section, len(spec["classes"])
+    if section == "softmax":
         return "softmax", {"groups": 1}
-    if family == "yolov1" and spec["output"]["type"] == "dense":
+    if section == "detection" and spec["output"]["type"] == "dense":
         grid = {"side": spec["grid"], "num": spec["boxes"], "softmax": 0, "sqrt": 1}
         scales = {"rescore": 1, "noobject_scale": 0.5, "coord_scale": 5}
         return "detection", {"classes": count, "coords": 4} | grid | scales
-    if family in ("yolov2", "yolo9000") and spec.get("centres", "sigmoid") == "sigmoid":
+    if section == "region" and spec.get("centres", "sigmoid") == "sigmoid":
         cells = (np.ravel(spec["anchors"]) / spec["stride"]).tolist()
         anchors = {"anchors": cells, "num": len(cells) // 2, "softmax": spec["softmax"]}
         training = {"bias_match": 1, "rescore": 1, "object_scale": 5, "thresh": 0.6}
         return "region", {"classes": count, "coords": 4} | anchors | training
+    family = spec["fn"].partition(":")[2]
     raise UserError(f"darknet has no layer that decodes boxes as this {family} does.")
 
 

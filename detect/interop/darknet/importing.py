@@ -5,19 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from detect import components, nets, variables
-from detect.data.files import read_lines
+from detect import nets
+from detect.common import components, pytrees
+from detect.common.progress import log
+from detect.data.parsing import read_lines
 from detect.data.trees import read_tree
 from detect.errors import UserError, suggest
+from detect.interop import backbones
 from detect.interop.classes import distinct
 from detect.interop.darknet.cfg import Cfg, read_cfg
 from detect.interop.darknet.weights import Header, read_header, read_weights
 from detect.models import build
 from detect.models.spec import INFERENCE_KEYS, Spec, output_shapes, variable_shapes
-from detect.models.store import Stored
+from detect.models.store import SavedModel
 from detect.nets import tables
 from detect.nets.tables import Layer
-from detect.progress import log
 from detect.structures import Model
 
 BACKBONES = (
@@ -27,8 +29,12 @@ BACKBONES = (
     nets.tiny_darknet(1),
     nets.tiny_darknet(2),
 )
-BACKBONE_FILES = {79_327_104: "darknet19", 70_830_848: "extraction"}
-"""The published backbones that need no cfg, by their length after the header."""
+PUBLISHED_BACKBONES = {
+    record.darknet_weights.payload_bytes: name
+    for name, record in backbones.BACKBONES.items()
+    if record.darknet_weights
+}
+"""The backbones whose files need no cfg, by their length after the header."""
 RESIZES = {
     "stretch": {"mode": "stretch", "filter": "linear"},
     "letterbox": {"mode": "letterbox", "filter": "darknet"},
@@ -38,7 +44,7 @@ NMS = {"iou_threshold": 0.45, "score_threshold": 0.005, "max_detections": 1000}
 
 def import_darknet(
     weights: Path, cfg: Path | None = None, names: Path | None = None, resize: str | None = None
-) -> Stored:
+) -> SavedModel:
     """Reads darknet's files. A backbone's file gives a model that lacks its later layers.
 
     Args:
@@ -58,8 +64,8 @@ def import_darknet(
         parsed = read_cfg(cfg)
         spec = cfg_spec(parsed, cfg, names, resize or _usual_resize(parsed, header))
         layers = parsed.layers
-    elif header.payload in BACKBONE_FILES:
-        backbone = {"fn": f"detect.nets:{BACKBONE_FILES[header.payload]}"}
+    elif header.payload in PUBLISHED_BACKBONES:
+        backbone = {"fn": PUBLISHED_BACKBONES[header.payload]}
         spec = {"fn": "detect.models:classifier", "classes": ["object"], "image_size": 224}
         spec |= {"backbone": backbone, "resize": RESIZES["stretch"], "nms": NMS}
         layers = list(components.bind(backbone)().layers)
@@ -67,7 +73,7 @@ def import_darknet(
         raise UserError(f"{weights} does not say what network it is for. Name its cfg: --cfg=FILE.")
 
     model = build(**spec)
-    shapes = {path: leaf.shape for path, leaf in variables.flatten(variable_shapes(model)).items()}
+    shapes = {path: leaf.shape for path, leaf in pytrees.flatten(variable_shapes(model)).items()}
     named = zip(layers, layer_names(model), strict=False)
     arrays = read_weights(
         weights, [(i, layer, name) for i, (layer, name) in enumerate(named) if name], shapes
@@ -80,8 +86,8 @@ def import_darknet(
             weights,
             ", ".join(fresh),
         )
-    tree = variables.unflatten(arrays)
-    return Stored(spec, tree["params"], tree.get("stats", {}), partial=bool(fresh))
+    tree = pytrees.unflatten(arrays)
+    return SavedModel(spec, tree["params"], tree.get("stats", {}), partial=bool(fresh))
 
 
 def layer_names(model: Model) -> list[str | None]:

@@ -11,22 +11,23 @@ from jaxtyping import Array
 from onnx import helper
 
 from detect import __version__
+from detect.inference.pipeline import Pipeline
 from detect.interop.onnx.graph import OPSET, Graph, Tensor
 from detect.interop.onnx.suppression import batched_nms
 from detect.interop.onnx.translation import translate
-from detect.interop.source import Source
-from detect.structures import Detections
+from detect.structures import Detections, Weights
 
 
-def serialise(source: Source) -> bytes:
+def serialise(pipeline: Pipeline, weights: Weights) -> bytes:
     """The file. Each entry of its metadata is JSON."""
 
     def detect(images: Array) -> Detections:
-        return batched_nms(*source.candidates(images), classes=len(source.classes), **source.nms)
+        candidates = pipeline.decode(pipeline.outputs(weights, images))
+        return batched_nms(*candidates, classes=len(pipeline.spec["classes"]), **pipeline.nms)
 
-    graph = Graph("images", (*source.size, 3), np.uint8)
+    graph = Graph("images", (*pipeline.size, 3), np.uint8)
     model = to_model(graph, translate(graph, detect)._asdict())
-    helper.set_model_props(model, {key: json.dumps(x) for key, x in source.metadata().items()})
+    helper.set_model_props(model, {key: json.dumps(x) for key, x in pipeline.metadata().items()})
     return model.SerializeToString()
 
 

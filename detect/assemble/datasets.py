@@ -1,0 +1,137 @@
+"""Reads the data that a config's `data` section names."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detect import data
+from detect.assemble.config import Config
+from detect.common import components, gcs
+from detect.common.progress import log
+from detect.data import Dataset, Samples, Splits, synthetic, trees
+from detect.data.trees import Taxonomy
+from detect.errors import UserError
+
+
+class RunData(NamedTuple):
+    """The data of a run. With a tree, the splits' classes are its nodes."""
+
+    splits: Splits
+    first_source: Dataset
+    taxonomy: Taxonomy | None = None
+
+    @classmethod
+    def of(cls, config: Config, dataset: Dataset) -> "RunData":
+        """Splits one source as the config asks."""
+        return cls(_choose_splits(config, [dataset]), dataset)
+
+
+def read_source(source: str | Path, **options: Any) -> Dataset:
+    """Like `data.read`, but also takes `drawn:` and gs:// sources, and logs what was repaired."""
+    if str(source).startswith(synthetic.SCHEME):
+        return synthetic.dataset(str(source))
+    if gcs.url_of(source):
+        source = gcs.local_with_neighbours(source)
+    if options.get("images"):
+        options["images"] = gcs.local(options["images"])
+    dataset = data.read(source, **options)
+    if findings := data.describe(data.check(dataset) | {"splits": {}}):
+        log.info("In %s:\n%s", source, findings)
+    return dataset
+
+
+def read_options(config: Config | None) -> dict[str, Any]:
+    """Returns the arguments of `data.read` that a config sets."""
+    keys = ("classes", "size_mismatch", "skip_unreadable")
+    return {key: config["data"][key] for key in keys} if config else {}
+
+
+def read_data(config: Config) -> RunData:
+    """Reads and checks the config's sources, and chooses their splits."""
+    section = config["data"]
+    if not section["sources"]:
+        raise UserError(
+            "There is nothing to train on. Give a folder of labelled images: --data=DIR."
+        )
+    options = read_options(config) | {"images": section["images"]}
+    datasets = [read_source(source, **options) for source in section["sources"]]
+    validation = section["validation"] and read_source(section["validation"], **options)
+    splits = _choose_splits(config, datasets, validation)
+    label_only = [_read_label_only(source, config) for source in section["label_sources"]]
+    taxonomy = _read_taxonomy(config, splits.train, label_only)
+    if taxonomy:
+        label_only = [taxonomy.relabel(samples) for samples in label_only]
+    return RunData(_join(splits, label_only, taxonomy), datasets[0], taxonomy)
+
+
+def dataset_of_run(config: Config, split: str | None) -> Dataset:
+    """Returns a run's data with the splits that it used, or its source if only that has `split`."""
+    run_data = read_data(config)
+    splits = run_data.splits
+    used = {"train": splits.train, "val": splits.validation, "test": splits.test}
+    if split is None and not (splits.validation or splits.test):
+        raise UserError("This run had no validation or test images. Name some: --data=DIR.")
+    if split is None or used.get(split):
+        present = {name: samples for name, samples in used.items() if samples}
+        return Dataset(splits.train.classes, present, run_data.first_source.default_metric)
+    return run_data.first_source
+
+
+def trainable(config: Config, samples: Samples) -> Samples:
+    """Keeps the images and boxes that the loss sees."""
+    section = config["data"]
+    samples = samples.keep_boxes(~samples.crowd & (section["difficult"] | ~samples.difficult))
+    if section["background"]:
+        return samples
+    return samples.take((np.diff(samples.offsets) > 0) | (samples.image_labels >= 0))
+
+
+def _choose_splits(
+    config: Config, datasets: list[Dataset], validation: Dataset | None = None
+) -> Splits:
+    keys = ("train_split", "val_split", "test_split", "holdout")
+    options = {key: config["data"][key] for key in keys}
+    return data.choose_splits(datasets, validation=validation, seed=config["seed"], **options)
+
+
+def _read_label_only(source: str, config: Config) -> Samples:
+    dataset = read_source(source, skip_unreadable=config["data"]["skip_unreadable"])
+    _, samples = data.training_split(dataset, None)
+    if (samples.image_labels < 0).any():
+        raise UserError(
+            f"--label-data takes a folder of images for each class, and {source} has boxes."
+        )
+    return samples
+
+
+def _read_taxonomy(config: Config, train: Samples, label_only: list[Samples]) -> Taxonomy | None:
+    section, builder = config["data"], config["model"]["fn"]
+    source, node_map = section["tree"], section["map"]
+    if (source or label_only) and not components.accepts(builder, "tree"):
+        raise UserError(f"{builder} cannot use --tree or --label-data. Try --config=yolo9000.")
+    if not source:
+        if node_map:
+            raise UserError("data.map names the nodes of a tree. Name the tree too: --tree=FILE.")
+        return None
+    if source.startswith(synthetic.SCHEME):
+        return trees.from_nested(synthetic.TREE)
+    concepts = dict.fromkeys(name for samples in (train, *label_only) for name in samples.classes)
+    taxonomy = trees.read_tree(gcs.local_with_neighbours(source), list(concepts))
+    return taxonomy.with_map(gcs.local(node_map), train.classes) if node_map else taxonomy
+
+
+def _join(splits: Splits, label_only: list[Samples], taxonomy: Taxonomy | None) -> Splits:
+    """Relabels the splits with the tree's nodes, and adds the label-only images to training."""
+    parts = {"train": splits.train, "validation": splits.validation, "test": splits.test}
+    present = {name: samples for name, samples in parts.items() if samples}
+    if taxonomy:
+        present = {name: taxonomy.relabel(samples) for name, samples in present.items()}
+    description = splits.description
+    if label_only:
+        train = Samples.concatenate([present["train"], *label_only])
+        present = {name: part.with_classes(train.classes) for name, part in present.items()}
+        present["train"] = train
+        description += f" Training also on {sum(map(len, label_only)):,} images with only a label."
+    return dataclasses.replace(splits, **present, description=description)

@@ -1,0 +1,151 @@
+"""Builds the task, the plan and the evaluator that the engine runs, from a resolved config."""
+
+import functools
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from detect import metrics
+from detect.assemble.auto import training_sizes
+from detect.assemble.config import Config
+from detect.assemble.datasets import trainable
+from detect.common import components, pytrees
+from detect.common.progress import log
+from detect.data import Samples, Splits, order
+from detect.data.loader import Loader
+from detect.engine import devices
+from detect.engine.plan import Plan
+from detect.errors import UserError, suggest
+from detect.inference.evaluator import Evaluator
+from detect.inference.pipeline import Pipeline
+from detect.models import build
+from detect.models.spec import variable_shapes
+from detect.models.transfer import PretrainedWeights, initialiser
+from detect.structures import Example, Loss, Size, Targets, Task, Tree
+
+
+def build_evaluator(config: Config) -> Evaluator:
+    """Builds what scores the model, and reports its loss."""
+    section = config["eval"]
+    if section["metric"] not in metrics.METRICS:
+        advice = suggest(section["metric"], metrics.METRICS)
+        raise UserError(f"eval.metric cannot be {section['metric']!r}. {advice}")
+    dtype = devices.compute_dtype(config["train"]["precision"])
+    return Evaluator(
+        Pipeline.of(config["model"], dtype, section["image_size"]),
+        section["metric"],
+        batch_size=section["batch_size"],
+        loss=components.bind(config["loss"]),
+        max_boxes=config["data"]["max_boxes"],
+        deterministic=config["train"]["deterministic"],
+    )
+
+
+def augment_batch(
+    config: Config, keys: Array, examples: Example, size: Size
+) -> tuple[Array, Targets, Array]:
+    """Returns the network's images, their targets, and the keys that are left for the network."""
+    dtype = devices.compute_dtype(config["train"]["precision"])
+    augment = functools.partial(components.bind(config["augment"]), dtype=dtype)
+    augment_keys, network_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+    images, targets = jax.vmap(lambda key, one: augment(key, one, size))(augment_keys, examples)
+    return images.astype(dtype), targets, network_keys
+
+
+def build_task(
+    config: Config, splits: Splits, pretrained: PretrainedWeights | None, evaluator: Evaluator
+) -> Task:
+    """Builds what the engine trains."""
+    model, loss_function = build(**config["model"]), components.bind(config["loss"])
+    freeze, sizes = config["train"]["freeze"], training_sizes(config)
+    for size in sizes:
+        model.check_size(size)
+    if freeze:
+        _check_freeze_patterns(freeze, variable_shapes(model)["params"])
+
+    def loss(
+        params: Tree, stats: Tree, examples: Example, keys: Tree, images_seen: Tree, size: Size
+    ) -> tuple[Loss, Tree]:
+        def image_loss(outputs: Tree, targets: Targets) -> Loss:
+            return model.loss(loss_function, outputs, targets, size, images_seen)
+
+        images, targets, keys = augment_batch(config, keys, examples, size)
+        frozen = {k: v for k, v in pytrees.flatten(stats).items() if pytrees.matches(k, freeze)}
+        outputs, stats = model.apply(params, stats, images, keys, pytrees.unflatten(frozen))
+        return jax.vmap(image_loss)(outputs, targets), stats
+
+    loader = _build_loader(config, trainable(config, splits.train))
+    return Task(
+        init=initialiser(model, config["model"]["classes"], pretrained),
+        batch=loader,
+        size=order.multi_scale(sizes, config["train"]["steps"], config["seed"]),
+        loss=loss,
+        evaluate=functools.partial(evaluator, splits.validation) if splits.validation else None,
+        describe=loader.names,
+    )
+
+
+def build_plan(config: Config) -> Plan:
+    """Builds the settings that the engine trains with."""
+    section, schedule = config["train"], components.bind(config["schedule"])
+    learning_rate = config["optimizer"]["learning_rate"]
+    same_name = {field: section[field] for field in section.keys() & Plan.__annotations__.keys()}
+    return Plan(
+        optimizer=components.bind(config["optimizer"]),
+        schedule=lambda step: learning_rate * schedule(step, section["steps"]),
+        learning_rate_factors={"backbone": factor} if (factor := section["backbone_rate"]) else {},
+        seed=config["seed"],
+        select_by="top1" if config["eval"]["metric"] == "top1" else "map",
+        **same_name,
+    )
+
+
+def _build_loader(config: Config, samples: Samples) -> Loader:
+    section, batch_size = config["data"], config["train"]["batch_size"]
+    if crowded := int((np.diff(samples.offsets) > section["max_boxes"]).sum()):
+        log.info(
+            "%d images have more than data.max_boxes = %d boxes, and give a random subset at "
+            "each visit.",
+            crowded,
+            section["max_boxes"],
+        )
+    loader = Loader(
+        samples,
+        _data_order(config, samples),
+        longest=section["canvas"],
+        capacity=section["max_boxes"],
+        seed=config["seed"],
+    )
+    several_epochs = config["train"]["steps"] * batch_size > len(samples)
+    if section["keep_on_device"] and several_epochs and devices.has_room_for(loader.bytes_to_keep):
+        loader.keep = devices.keep_on_device
+        log.info("The images stay on the device, in %.0f MB.", loader.bytes_to_keep / 1e6)
+    else:
+        log.info("The images are decoded as they are needed.")
+    return loader
+
+
+def _data_order(config: Config, samples: Samples) -> order.Order:
+    batch_size, seed = config["train"]["batch_size"], config["seed"]
+    label_only = samples.image_labels >= 0
+    if label_only.all() or not label_only.any():
+        return order.shuffled(len(samples), batch_size, seed)
+    share = config["data"]["label_share"]
+    if not 0 < (count := round(share * batch_size)) < batch_size:
+        raise UserError(
+            f"data.label_share is {share}, so a batch of {batch_size} would not hold both images "
+            "with boxes and images with only a label. Change the share, or raise train.batch_size."
+        )
+    return order.mixed(
+        np.flatnonzero(~label_only), np.flatnonzero(label_only), count, batch_size, seed
+    )
+
+
+def _check_freeze_patterns(patterns: list[str], params: Tree) -> None:
+    layers = {path.rpartition("/")[0] for path in pytrees.flatten(params)}
+    for pattern in patterns:
+        if not any(jax.tree.leaves(pytrees.mask(params, [pattern]))):
+            raise UserError(
+                f"train.freeze has {pattern}, which is no layer. {suggest(pattern, layers)}"
+            )

@@ -1,0 +1,117 @@
+"""The weights that a new run starts from."""
+
+from pathlib import Path
+
+from detect.assemble.config import Config, complete
+from detect.common import components, gcs
+from detect.common.progress import log
+from detect.errors import UserError
+from detect.interop import timm
+from detect.interop.backbones import backbone_of, read_backbone
+from detect.interop.foreign import read_foreign
+from detect.models import build, store
+from detect.models.family import family_of
+from detect.models.spec import Spec
+from detect.models.store import SavedModel
+from detect.models.transfer import PretrainedWeights
+
+
+def pretrained_weights(config: Config) -> PretrainedWeights | None:
+    """Loads the weights of `init`, or else those of a pretrained backbone, unless that is off."""
+    if saved := _saved_model(config):
+        arrays = saved.arrays
+        if not config["init"] or saved.spec["fn"] != config["model"]["fn"]:
+            arrays = {path: array for path, array in arrays.items() if "/backbone/" in path}
+        name, outputs = config["init"] or config["pretrained"], build(**saved.spec).class_outputs
+        return PretrainedWeights(name, arrays, saved.spec["classes"], outputs, saved.partial)
+
+    source = config["pretrained"]
+    if source == "none":
+        return None
+    if source == "auto" and not (source := backbone_of(config["model"]).hub_repository):
+        raise UserError(_how_to_get_weights(config["model"]))
+    path = timm.download(source) if _is_on_the_hub(source) else _existing(source)
+    return PretrainedWeights(source, read_backbone(path, config["model"].get("backbone", {})))
+
+
+def adapt_to_init(config: Config) -> Config:
+    """Returns the config with what it must take from a saved model that it starts from.
+
+    That is the input scaling that the weights expect and, with `follow_init`, the whole network.
+    """
+    if not (saved := _saved_model(config)):
+        return config
+    theirs, ours = saved.spec, config["model"]
+    if not (config["init"] and config["follow_init"]):
+        return config | {"model": _with_input_scaling(ours, theirs)}
+    family = family_of(theirs)
+    if family.kind != "detector" or not family.loss or "tree" in family.loss_arguments:
+        log.info("The backbone is that of %s.", config["init"])
+        return complete(config | {"model": ours | {"backbone": theirs["backbone"]}})
+    log.info("The network and its anchors are those of %s.", config["init"])
+    # A loss is made for one family, and for one way of placing a box's centre.
+    if (theirs["fn"], theirs.get("centres")) != (ours["fn"], ours.get("centres")):
+        config = config | {"loss": {"fn": family.loss}}
+    image_size = ours["image_size"] or theirs["image_size"]
+    return complete(config | {"model": theirs | {"image_size": image_size}})
+
+
+def _with_input_scaling(ours: Spec, theirs: Spec) -> Spec:
+    def scaling(spec: Spec) -> dict[str, list[float]]:
+        module = components.bind(spec["backbone"])() if "backbone" in spec else None
+        return {key: list(getattr(module, key)) for key in ("mean", "std") if hasattr(module, key)}
+
+    expected, current = scaling(theirs), scaling(ours)
+    if not expected or not current or expected == current:
+        return ours
+    if not all(key in ours["backbone"] for key in expected):
+        raise UserError(
+            f"The starting weights expect pixels scaled by {expected}, and this config's backbone "
+            f"scales them by {current}. Use the backbone that they were trained with."
+        )
+    log.info("Pixels are scaled as the starting weights expect: %s.", expected)
+    return ours | {"backbone": ours["backbone"] | expected}
+
+
+def _saved_model(config: Config) -> SavedModel | None:
+    """Loads the model that `init` or `pretrained` names, unless that is a timm classifier."""
+    source = config["pretrained"]
+    if not config["init"] and (
+        source in ("auto", "none") or source.endswith(".safetensors") or _is_on_the_hub(source)
+    ):
+        return None
+    path = _existing(config["init"] or source)
+    if path.is_file():
+        return read_foreign(path)
+    return store.load(path, trust=set(components.function_names(config)))
+
+
+def _is_on_the_hub(source: str) -> bool:
+    return source.startswith("timm/") and not Path(source).exists()
+
+
+def _existing(source: str) -> Path:
+    if not (path := gcs.local(source, without="checkpoints")).exists():
+        raise UserError(
+            f"There are no weights at {source}. --init takes a run, a model directory or a file. "
+            "pretrained also takes auto, none, or a hub name such as timm/vgg16.tv_in1k."
+        )
+    return path
+
+
+def _how_to_get_weights(spec: Spec) -> str:
+    options = ["--init=MODEL, a detector or a classifier with this backbone"]
+    if published := backbone_of(spec).darknet_weights:
+        options += [
+            f"--init={published.file_name}, which darknet's author publishes at "
+            "https://pjreddie.com/darknet/",
+            f"--init=RUN, after `detect train --config={published.config}`",
+        ]
+    options += [
+        "--config.model.backbone.fn=detect.nets:ResNet18, whose weights detect fetches",
+        "--config.pretrained=none, to train from scratch, which needs far more data and time",
+    ]
+    return (
+        f"This config starts from a pretrained {spec.get('backbone', {}).get('fn')}, and detect "
+        "cannot fetch one. Pass one of:" + "".join(f"\n  {option}" for option in options)
+    )

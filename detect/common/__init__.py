@@ -1,0 +1,1 @@
+"""Utilities with no detection logic."""

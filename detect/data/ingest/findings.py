@@ -1,0 +1,85 @@
+"""What reading a data set repaired, noticed and refused."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from detect.errors import UserError
+
+EXAMPLES = 3
+ERRORS_SHOWN = 50
+
+REPAIRS = {
+    "missing_picture": "labels left out because their image is gone",
+    "unreadable_picture": "images left out because they cannot be read",
+    "stale_picture_name": "labels that name another file or folder, matched by their own name",
+    "moved_path": "paths that do not exist, found beside the file that lists them",
+    "missing_size": "missing sizes taken from the image",
+    "rescaled_boxes": "images of another size than stated, with their boxes rescaled",
+    "wrong_size": "images of another size than stated, with their boxes kept",
+    "rotated_picture": "images turned upright by their EXIF tag",
+    "rotated_boxes": "images whose boxes were turned with them",
+    "16_bit_picture": "16-bit images scaled to 8 bits",
+    "class_case": "labels matched to a class that differs only in case",
+    "other_class": "labels left out because their class was not asked for",
+    "shape_to_box": "polygons and other shapes replaced by the box around them",
+    "shape_without_area": "points, lines and tags left out",
+    "swapped_corners": "boxes with swapped corners put in order",
+    "clipped_box": "boxes clipped to the image",
+    "empty_box": "boxes of no area removed",
+    "outside_box": "boxes outside the image removed",
+    "duplicate_box": "duplicate boxes removed",
+}
+NOTES = {
+    "empty_labels": "images labelled as empty, kept as background",
+    "no_label_file": "images with no label file, kept as background",
+    "unlisted": "files left out because no list or label names them",
+    "unlabelled_split": "splits left out because they have no labels",
+    "ignored_file": "files that hold no boxes in a known format",
+    "dark_picture": "16-bit images that are nearly black in 8 bits; stretch their range",
+    "similar_classes": "groups of classes that differ only in case, kept apart",
+    "unnamed_classes": "classes known only by number; list their names in classes.txt",
+    "absent_class": "classes that were asked for and are not in the data",
+}
+
+
+@dataclass
+class Findings:
+    """Counts by kind (the keys of `REPAIRS` and `NOTES`), with examples, and the refusals."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[str]] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def repairs(self) -> dict[str, int]:
+        return {kind: self.counts[kind] for kind in REPAIRS if kind in self.counts}
+
+    @property
+    def notes(self) -> dict[str, int]:
+        return {kind: self.counts[kind] for kind in NOTES if kind in self.counts}
+
+    def add(self, kind: str, example: object, count: int = 1) -> None:
+        self.counts[kind] += count
+        examples = self.examples.setdefault(kind, [])
+        if len(examples) < EXAMPLES and str(example) not in examples:
+            examples.append(str(example))
+
+    def refuse(self, message: str) -> None:
+        self.errors.append(message)
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Records a `UserError` and carries on, so that one run shows every mistake."""
+        try:
+            yield
+        except UserError as error:
+            self.refuse(str(error))
+
+
+def list_errors(errors: list[str]) -> str:
+    """One refusal a line, up to what a person will read."""
+    more = len(errors) - ERRORS_SHOWN
+    last = [f"... and {more:,} more, which `detect check --json` lists."] if more > 0 else []
+    return "\n  ".join(errors[:ERRORS_SHOWN] + last)

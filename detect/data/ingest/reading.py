@@ -1,0 +1,80 @@
+"""Reading a data set of any known format."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from detect.data.ingest.findings import Findings, list_errors
+from detect.data.ingest.measuring import measure_images
+from detect.data.ingest.repair import SIZE_MISMATCHES, tabulate
+from detect.data.ingest.sources import gather
+from detect.data.samples import Dataset
+from detect.errors import UserError, suggest
+
+
+class Refused(UserError):
+    """Every reason to refuse a source. `dataset` holds what could be read in spite of them."""
+
+    def __init__(self, dataset: Dataset):
+        errors = dataset.findings.errors
+        title = f"{dataset.source} has {len(errors):,} problems:\n  " if len(errors) > 1 else ""
+        super().__init__(title + list_errors(errors))
+        self.dataset = dataset
+
+
+def read(
+    source: str | Path,
+    *,
+    images: str | Path | None = None,
+    pixels: bool = True,
+    classes: Sequence[str] | None = None,
+    size_mismatch: str = "refuse",
+    skip_unreadable: bool = False,
+) -> Dataset:
+    """Reads, checks and repairs a data set, whose format and splits it recognises.
+
+    Args:
+        source: A folder, an annotation file, a `data.yaml` or `tfds:NAME`.
+        images: The folder of the images, if they lie apart from the annotations.
+        pixels: If false, an image may be absent when the annotations state its size.
+        classes: The classes to keep, in the order wanted. Other labels are left out.
+        size_mismatch: What to do when an image is not of the stated size: "refuse" it,
+            "rescale" its boxes, or "keep" them.
+        skip_unreadable: Whether to leave out broken images rather than refuse them.
+
+    Raises:
+        UserError: Once, listing everything that is refused.
+    """
+    if size_mismatch not in SIZE_MISMATCHES:
+        advice = suggest(size_mismatch, SIZE_MISMATCHES)
+        raise UserError(f"data.size_mismatch cannot be {size_mismatch!r}. {advice}")
+    findings = Findings()
+    dataset = Dataset((), {}, source=str(source), findings=findings)
+    with findings.collecting(), _no_garbage_collection():
+        draft = gather(str(source), Path(images) if images else None, findings, pixels=pixels)
+        draft.entries = measure_images(
+            draft.entries, findings, pixels=pixels, skip_unreadable=skip_unreadable
+        )
+        names, splits = tabulate(draft, findings, subset=classes, size_mismatch=size_mismatch)
+        if not pixels:
+            splits = {name: replace(samples, pictures=None) for name, samples in splits.items()}
+        dataset = Dataset(names, splits, draft.metric, str(source), draft.format, findings)
+    if not dataset.splits and not findings.errors:
+        findings.refuse(f"{source}: no image is left to use.")
+    if findings.errors:
+        raise Refused(dataset)
+    return dataset
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles, so the collector would only cost time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -1,0 +1,1 @@
+"""Images to detections. Prediction, scoring and export all go through `Pipeline`."""

@@ -1,0 +1,172 @@
+"""A trained model as a function from images to predictions."""
+
+import dataclasses
+import functools
+import itertools
+import operator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import jax
+import numpy as np
+
+from detect import data
+from detect.common.concurrency import CORES, chunks, prefetch_map
+from detect.common.gcs import Location
+from detect.common.text import pluralise
+from detect.data.resize import Placement
+from detect.engine import devices
+from detect.errors import UserError
+from detect.inference import tiling
+from detect.inference.batching import BATCH_ON_ACCELERATOR, map_batches
+from detect.inference.pipeline import Pipeline, to_pixels
+from detect.inference.prediction import Prediction
+from detect.models import store
+from detect.structures import Detections, Size, Tree, Weights
+
+DEFAULT_THRESHOLD = 0.3
+IMAGES_PER_TASK = 4
+"""For an accelerator, a thread decodes this many at a time, since waking it costs as much."""
+FEWEST_TO_BATCH = BATCH_ON_ACCELERATOR // 4
+
+
+@dataclasses.dataclass(eq=False)
+class _Job:
+    """One image on its way through the network, as one input or as one for each tile."""
+
+    image: Any
+    size: Size
+    inputs: Sequence[np.ndarray]
+    placements: Sequence[Placement]
+    tiles: list[tiling.Tile]
+    error: UserError | None
+
+
+class Detector:
+    """Finds objects in images of any size, without compiling again. `detect.load` makes one."""
+
+    def __init__(self, pipeline: Pipeline, params: Tree, stats: Tree) -> None:
+        self.pipeline, self.classes = pipeline, tuple(pipeline.spec["classes"])
+        self.weights = jax.device_put((params, stats))
+
+        @jax.jit
+        def forward(weights: Weights, images: Tree, threshold: Tree) -> Detections:
+            return pipeline.with_threshold(threshold).detect(weights, images)
+
+        self._forward = functools.partial(forward, self.weights)
+
+    def __repr__(self) -> str:
+        family, (height, width) = self.pipeline.spec["fn"].partition(":")[2], self.pipeline.size
+        classes = pluralise(len(self.classes), "class")
+        return f"Detector({family}, {classes}, input {width} x {height})"
+
+    @overload
+    def __call__(
+        self, images: list | tuple, threshold: float = ..., *, tile: bool = ...
+    ) -> list[Prediction]: ...
+    @overload
+    def __call__(self, images: Any, threshold: float = ..., *, tile: bool = ...) -> Prediction: ...
+    def __call__(
+        self, images: Any, threshold: float = DEFAULT_THRESHOLD, *, tile: bool = False
+    ) -> Prediction | list[Prediction]:
+        """Finds the objects that score above `threshold` in a path, an RGB array or a PIL image.
+
+        A list of images gives a list of predictions. With `tile`, an image that is larger than the
+        input is also searched in tiles, which finds smaller objects.
+        """
+        is_batch = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
+        predictions = []
+        for result in self.stream(images if is_batch else [images], threshold, tile=tile):
+            if isinstance(result, UserError):
+                raise result
+            predictions.append(result)
+        return predictions if is_batch else predictions[0]
+
+    def stream(
+        self, images: Iterable[Any], threshold: float = DEFAULT_THRESHOLD, *, tile: bool = False
+    ) -> Iterator[Prediction | UserError]:
+        """Yields each image's prediction, or the error that says why it cannot be read."""
+        if not 0 <= threshold <= 1:
+            raise UserError(f"The threshold is {threshold}, but scores run from 0 to 1.")
+        jobs, upcoming = itertools.tee(self._jobs(images, tile))
+        results = self._run((one for job in upcoming for one in job.inputs), threshold)
+        for job in jobs:
+            parts = [to_pixels(next(results), placement) for placement in job.placements]
+            if job.error:
+                yield job.error
+                continue
+            nms = self.pipeline.nms
+            boxes, scores, ids = tiling.merge(job.tiles, parts, nms) if len(parts) > 1 else parts[0]
+            labels = [self.classes[i] for i in ids.tolist()]
+            yield Prediction(boxes, scores, ids, labels, job.image, job.size)
+
+    def _jobs(self, images: Iterable[Any], tile: bool) -> Iterator[_Job]:
+        """Decodes and resizes the images, on other threads if there are several."""
+        prepare = functools.partial(self._prepare, tile=tile)
+        if operator.length_hint(images) == 1:
+            return map(prepare, images)
+        if devices.is_accelerator() and not tile:
+            groups = chunks(images, IMAGES_PER_TASK)
+            prepared = prefetch_map(lambda group: [*map(prepare, group)], groups, depth=CORES)
+            return itertools.chain.from_iterable(prepared)
+        return prefetch_map(prepare, images, depth=2)
+
+    def _prepare(self, image: Any, tile: bool) -> _Job:
+        try:
+            pixels, error = data.decode(image), None
+        except UserError as unreadable:  # A blank image keeps its place in the batch.
+            pixels, error = np.zeros((1, 1, 3), np.uint8), unreadable
+        size = pixels.shape[0], pixels.shape[1]
+        tiles = tiling.tiles(size, self.pipeline.size) if tile else []
+        views = [one.crop(pixels) for one in tiles] or [pixels]
+        inputs, placements = zip(*map(self.pipeline.preprocess, views), strict=True)
+        return _Job(image, size, inputs, placements, tiles, error)
+
+    def _run(self, inputs: Iterator[np.ndarray], threshold: float) -> Iterator[Detections]:
+        """Yields each input's detections. There are two batch sizes, so at most two programs."""
+        on_accelerator = devices.is_accelerator()
+        first = list(itertools.islice(inputs, FEWEST_TO_BATCH)) if on_accelerator else []
+        batch_size = BATCH_ON_ACCELERATOR if len(first) == FEWEST_TO_BATCH else 1
+
+        def forward(images: np.ndarray) -> Detections:
+            # Only a CPU must have its input in place before the call: see `devices.put`.
+            placed = images if on_accelerator else devices.put(images)
+            return self._forward(placed, _on_device(float(threshold)))
+
+        return map_batches(forward, itertools.chain(first, inputs), batch_size)
+
+
+@functools.lru_cache(maxsize=16)
+def _on_device(threshold: float) -> jax.Array:
+    """Caches a threshold on the device, which saves each call a transfer."""
+    return jax.device_put(np.float32(threshold))
+
+
+def load(
+    model: Location,
+    *,
+    image_size: int | Sequence[int] | None = None,
+    precision: str = "auto",
+    hierarchy_threshold: float | None = None,
+    trust: Collection[str] = (),
+) -> Detector:
+    """Opens a run directory or a model directory.
+
+    Args:
+        model: The directory.
+        image_size: The input's side or (height, width), if not the one that it was trained at.
+        precision: "bfloat16", "float32", or "auto" for bfloat16 on accelerators only.
+        hierarchy_threshold: For a model with a tree: the higher, the more general its labels.
+        trust: Modules outside `detect` that the model may import.
+    """
+    saved = store.load_complete(Path(model), trust)
+    spec = saved.spec
+    if hierarchy_threshold is not None:
+        if not spec.get("tree") or not 0 <= hierarchy_threshold <= 1:
+            raise UserError(
+                "A hierarchy threshold lies from 0 to 1, and needs a model with a tree."
+            )
+        spec = spec | {"hierarchy_threshold": hierarchy_threshold}
+    pipeline = Pipeline.of(spec, devices.compute_dtype(precision), image_size)
+    return Detector(pipeline, *saved.weights)

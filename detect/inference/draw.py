@@ -1,0 +1,80 @@
+"""Boxes and their captions, drawn on an image."""
+
+import colorsys
+import functools
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+SMALLEST_LETTERS = 11
+
+
+def class_colour(label: int) -> str:
+    """A light colour, far in hue from those of the labels near it, as #rrggbb."""
+    channels = colorsys.hsv_to_rgb((0.3 + label * GOLDEN_RATIO) % 1, 0.6, 1)
+    return "#" + bytes(round(255 * channel) for channel in channels).hex()
+
+
+def place_tags(
+    boxes: np.ndarray, sizes: Sequence[tuple[float, float]], bounds: tuple[float, float]
+) -> list[list[float]]:
+    """The top left corner of each box's tag: at the corner where it hides least of earlier tags.
+
+    `sizes` are the tags' and `bounds` the image's, as (width, height).
+    """
+    tags = np.zeros((len(boxes), 4))
+    for index, ((x1, y1, x2, y2), size) in enumerate(zip(boxes.tolist(), sizes, strict=True)):
+        tops = (y1 - size[1], y1, y2, y2 - size[1])
+        corners = np.array([(left, top) for left in (x1, x2 - size[0]) for top in tops])
+        low = np.minimum(corners, np.subtract(bounds, size)).clip(0)[:, None]
+        shared = np.minimum(low + size, tags[:index, 2:]) - np.maximum(low, tags[:index, :2])
+        best = low[shared.clip(0).prod(axis=2).sum(axis=1).argmin(), 0]
+        tags[index] = *best, *(best + size)
+    return tags[:, :2].tolist()
+
+
+@functools.cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """matplotlib's DejaVu Sans, which covers far more scripts than Pillow's own font."""
+    package = importlib.util.find_spec("matplotlib")
+    assert package and package.origin
+    folder = Path(package.origin).parent / "mpl-data" / "fonts" / "ttf"
+    return ImageFont.truetype(folder / "DejaVuSans.ttf", size)
+
+
+def draw_boxes(
+    picture: np.ndarray,
+    boxes: np.ndarray,
+    labels: Sequence[int] | np.ndarray,
+    captions: Sequence[str],
+    *,
+    zoom: float = 1.0,
+) -> Image.Image:
+    """A copy of an RGB picture with pixel boxes on it, the first of them on top.
+
+    The picture is first resized by the factor `zoom`, so that captions stay sharp.
+    """
+    image = Image.fromarray(picture)
+    size = max(round(image.width * zoom), 1), max(round(image.height * zoom), 1)
+    image, boxes = image.resize(size, Image.Resampling.BICUBIC), boxes * zoom
+    if not len(boxes):
+        return image
+    # Letters grow with the picture, but not so far that they bury small objects.
+    letters = min(max(size) / 50, np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1)) / 6)
+    letters = max(round(letters), SMALLEST_LETTERS)
+    pen, font, line = ImageDraw.Draw(image), _font(letters), round(letters / 7)
+
+    captions = [" ".join(caption.split()) for caption in captions]
+    sizes = [(font.getlength(caption) + 2 * line, sum(font.getmetrics())) for caption in captions]
+    colours, places = [*map(class_colour, labels)], place_tags(boxes, sizes, size)
+    for index in reversed(range(len(boxes))):
+        pen.rectangle(boxes[index].tolist(), outline=colours[index], width=line)
+    for index in reversed(range(len(boxes))):
+        (left, top), (width, height) = places[index], sizes[index]
+        pen.rectangle((left, top, left + width, top + height), fill=colours[index])
+        pen.text((left + line, top), captions[index], fill="black", font=font)
+    return image

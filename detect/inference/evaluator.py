@@ -1,0 +1,138 @@
+"""Scores a model on samples, on all devices, with each image counted once."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from detect import metrics, ops
+from detect.common.concurrency import prefetch_map
+from detect.common.progress import track
+from detect.data import Results, Samples
+from detect.data.loader import box_capacity, padded_targets
+from detect.data.resize import Placement
+from detect.engine import devices
+from detect.inference.batching import BATCH_ON_ACCELERATOR, map_batches
+from detect.inference.pipeline import Pipeline, to_pixels
+from detect.metrics.tree import score_on_tree
+from detect.models.spec import variable_shapes
+from detect.structures import Detections, Loss, Targets, Tree, Weights
+
+BATCH_ON_CPU = 4
+
+
+class Evaluator:
+    """Computes scores from (samples, params, stats), and compiles once for all of them."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        metric: str,
+        *,
+        batch_size: int | None = None,
+        loss: Callable[..., Loss] | None = None,
+        max_boxes: int | None = None,
+        deterministic: bool = False,
+    ) -> None:
+        """Args:
+        pipeline: The model.
+        metric: One of `metrics.METRICS`.
+        batch_size: For each device.
+        loss: If given, the scores include its value as `eval_loss`.
+        max_boxes: The most boxes of an image that the loss sees.
+        deterministic: Whether a GPU must give the same bits each time.
+        """
+        self._pipeline, self._metric = pipeline, metric
+        self._loss, self._max_boxes = loss, max_boxes
+        default = BATCH_ON_ACCELERATOR if devices.is_accelerator() else BATCH_ON_CPU
+        self._batch_size = (batch_size or default) * jax.device_count()
+        self._forward = devices.parallel(self._on_device, static=(0,), deterministic=deterministic)
+
+    def __call__(self, samples: Samples, params: Tree, stats: Tree) -> dict[str, Any]:
+        return self.score(samples, params, stats)[0]
+
+    def compile(self, samples: Samples) -> None:
+        """Compiles the program for these samples ahead of time. It needs no weights."""
+        shapes = variable_shapes(self._pipeline.model)
+        image = jax.ShapeDtypeStruct((*self._pipeline.size, 3), np.uint8)
+        example = image, np.zeros(4), padded_targets(samples, np.array(0), self._capacity(samples))
+        devices.compile_ahead(
+            self._forward,
+            self._scored_nodes(samples),
+            devices.replica_shapes((shapes["params"], shapes["stats"])),
+            *devices.replica_shapes(example, self._batch_size // jax.device_count()),
+        )
+
+    def score(self, samples: Samples, params: Tree, stats: Tree) -> tuple[dict[str, Any], Results]:
+        """Returns the scores, and the detections that they were computed from."""
+        outputs = self._predict(samples, devices.replicate((params, stats)))
+        per_image, loss_sum, count = [], 0.0, 0.0
+        for row, (detections, loss, placement) in enumerate(
+            track(outputs, "Evaluating", len(samples))
+        ):
+            boxes, scores, labels = to_pixels(detections, placement)
+            per_image.append((np.full(len(labels), row), boxes, scores, labels))
+            loss_sum, count = loss_sum + float(loss[0]), count + float(loss[1])
+        results = Results(*map(np.concatenate, zip(*per_image, strict=True)))
+        if tree := self._pipeline.spec.get("tree"):
+            summary = score_on_tree(self._metric, samples, results, tree)
+        else:
+            summary = metrics.score(self._metric, samples, results)
+        if self._loss:
+            summary["eval_loss"] = loss_sum / max(count, 1)
+        return summary, results
+
+    def _predict(
+        self, samples: Samples, weights: Weights
+    ) -> Iterator[tuple[Detections, Tree, Placement]]:
+        """Yields every image's detections, (loss, count) and placement, in order, on every host."""
+        files = samples.pictures
+        assert files is not None
+        positions = devices.local_positions(self._batch_size)[:, 0]  # (devices, examples)
+        starts = np.arange(0, len(samples), self._batch_size)
+        # Every host must run as many batches, so the last image fills the last one.
+        local_rows = np.minimum(starts[:, None] + positions.ravel(), len(samples) - 1).ravel()
+        examples = prefetch_map(
+            lambda row: (row, *self._pipeline.preprocess(files[row])),
+            local_rows,
+            depth=2 * positions.size,
+        )
+        nodes, capacity = self._scored_nodes(samples), self._capacity(samples)
+
+        def forward(batch: Tree) -> Tree:
+            rows, images, placements = jax.tree.map(
+                lambda x: x.reshape(*positions.shape, *x.shape[1:]), batch
+            )
+            arguments = images, placements.window, padded_targets(samples, rows, capacity)
+            return *self._forward(nodes, weights, *devices.shard(arguments)), placements
+
+        outputs = map_batches(forward, examples, positions.size, fetch=devices.gather)
+        return itertools.islice(outputs, len(samples))
+
+    def _capacity(self, samples: Samples) -> int:
+        return self._max_boxes or box_capacity(samples)
+
+    def _scored_nodes(self, samples: Samples) -> tuple[int, ...]:
+        """A model with a tree scores each of the samples' classes, and does not descend."""
+        return tuple(samples.used_labels) if "scored" in self._pipeline.spec else ()
+
+    def _on_device(
+        self, nodes: tuple[int, ...], weights: Weights, images: Tree, windows: Tree, targets: Tree
+    ) -> Tree:
+        pipeline, loss_function = self._pipeline, self._loss
+        if nodes:
+            pipeline = Pipeline.of(pipeline.spec | {"scored": nodes}, pipeline.dtype, pipeline.size)
+
+        def loss_and_count(outputs: Tree, window: Tree, targets: Targets) -> Tree:
+            if loss_function is None:
+                return jnp.zeros(2)
+            targets = ops.reframe(targets, window)
+            loss = pipeline.model.loss(loss_function, outputs, targets, pipeline.size, jnp.inf)
+            return jnp.stack([sum(loss.terms.values()), loss.count])
+
+        outputs = pipeline.outputs(weights, images)
+        detections = pipeline.suppress(pipeline.decode(outputs))
+        return detections, jax.vmap(loss_and_count)(outputs, windows, targets)

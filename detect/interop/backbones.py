@@ -1,0 +1,92 @@
+"""One record for each backbone: where its pretrained weights are, and how to fine-tune it."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from detect.errors import UserError
+from detect.interop import timm
+from detect.interop.state_dicts import read_state_dict
+from detect.interop.timm import Arrays
+
+
+class FinetuneDefaults(NamedTuple):
+    """Fine-tuning defaults of a pretrained backbone.
+
+    Attributes:
+        learning_rate_factor: Multiplies the learning rate of the backbone's parameters.
+        frozen_on_cpu: Patterns for the layers that do not train on a CPU.
+        frozen_on_accelerator: The same for a GPU or TPU.
+    """
+
+    learning_rate_factor: float = 1.0
+    frozen_on_cpu: tuple[str, ...] = ()
+    frozen_on_accelerator: tuple[str, ...] = ()
+
+
+class DarknetWeights(NamedTuple):
+    """A backbone's weights as darknet's author published them."""
+
+    file_name: str
+    payload_bytes: int  # The length after the header, which identifies a file with no .cfg.
+    config: str  # The shipped config that trains an equivalent.
+
+
+class Backbone(NamedTuple):
+    """What is known about a backbone beyond its Flax module.
+
+    Attributes:
+        hub_repository: The Hugging Face repository with its usual weights.
+        convert: (a PyTorch state dict, the backbone's config) -> its variables by path, or None
+            if the state dict is of another architecture.
+        darknet_weights: Its published darknet file.
+        cost: The time that it takes for a pixel, relative to a ResNet.
+        finetune: Its fine-tuning defaults.
+    """
+
+    hub_repository: str | None = None
+    convert: Callable[[Arrays, Mapping[str, Any]], Arrays | None] | None = None
+    darknet_weights: DarknetWeights | None = None
+    cost: float = 1.0
+    finetune: FinetuneDefaults = FinetuneDefaults()
+
+
+# The largest feature maps cost a CPU most, and need to change least.
+_RESNET_FINETUNE = FinetuneDefaults(frozen_on_cpu=("backbone/stem*", "backbone/stage1_*"))
+
+BACKBONES = {
+    "detect.nets:VGG16": Backbone("timm/vgg16.tv_in1k", timm.convert_vgg16),
+    "detect.nets:ResNet18": Backbone(
+        "timm/resnet18.a1_in1k", timm.convert_resnet, finetune=_RESNET_FINETUNE
+    ),
+    "detect.nets:ResNet50": Backbone(
+        "timm/resnet50.a1_in1k", timm.convert_resnet, finetune=_RESNET_FINETUNE
+    ),
+    "detect.nets:DINOv2": Backbone(
+        "timm/vit_small_patch14_dinov2.lvd142m",
+        timm.convert_dinov2,
+        cost=2.4,
+        # A higher learning rate harms it, and training half of it doubles a step's cost.
+        finetune=FinetuneDefaults(0.015, ("backbone",), ("backbone/stem*", "backbone/block[1-6]")),
+    ),
+    "detect.nets:darknet19": Backbone(
+        darknet_weights=DarknetWeights("darknet19_448.conv.23", 79_327_104, "darknet19_imagenet")
+    ),
+    "detect.nets:extraction": Backbone(
+        darknet_weights=DarknetWeights("extraction.conv.weights", 70_830_848, "extraction_imagenet")
+    ),
+}
+
+
+def backbone_of(spec: Mapping[str, Any]) -> Backbone:
+    """Returns the record of a model's backbone, or the defaults for one that has no record."""
+    return BACKBONES.get(spec.get("backbone", {}).get("fn"), Backbone())
+
+
+def read_backbone(path: Path, config: Mapping[str, Any]) -> Arrays:
+    """Reads a PyTorch file with the first converter that recognises its tensors' names."""
+    state = read_state_dict(path)
+    for backbone in BACKBONES.values():
+        if backbone.convert and (arrays := backbone.convert(state, config)):
+            return arrays
+    raise UserError(f"{path} does not hold a timm or torchvision VGG-16, ResNet or DINOv2.")

@@ -1,0 +1,33 @@
+"""What a model family says about itself, so that no other code switches on its name."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from detect.common import components
+
+Builder = TypeVar("Builder", bound=Callable[..., Any])
+
+
+class Family(NamedTuple):
+    """Describes a model builder. Use an instance as the builder's decorator.
+
+    Attributes:
+        kind: Whether it learns from boxes or from image labels. None accepts either.
+        loss: Its usual loss, as `module:function`.
+        loss_arguments: The keyword arguments that it passes to its loss, so configs omit them.
+        darknet_section: The last section of its darknet .cfg file, if darknet can run it.
+    """
+
+    kind: Literal["detector", "classifier"] | None = None
+    loss: str | None = None
+    loss_arguments: tuple[str, ...] = ()
+    darknet_section: Literal["detection", "region", "softmax"] | None = None
+
+    def __call__(self, builder: Builder) -> Builder:
+        builder.family = self  # type: ignore[attr-defined]
+        return builder
+
+
+def family_of(spec: Mapping[str, Any]) -> Family:
+    """Returns the record on a spec's builder, or the defaults if the builder has none."""
+    return getattr(components.lookup(spec["fn"]), "family", Family())

@@ -1,0 +1,137 @@
+"""Which config a command means for a run directory, and whether it may resume the run there.
+
+A run stores its *template*: the config as its source stated it, before overrides. A command that
+names the same source gets that template, so a run never depends on today's shipped configs.
+"""
+
+import hashlib
+import importlib.resources
+import json
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from detect.assemble.config import Config, config_file, flatten, load_config, read_config, set_value
+from detect.assemble.keys import KEYS, properties
+from detect.common import components
+from detect.configs import shipped_configs
+from detect.errors import UserError
+from detect.training.record import RunRecord
+from detect.training.workdir import RunDirectory
+
+VERSION_1_TEMPLATES = "shipped_0.1.0.json"
+"""Runs of format version 1 stored no template, so the shipped configs of that release are kept."""
+
+
+class Request(NamedTuple):
+    """What a command asks to train."""
+
+    config: Config  # Complete, but for the automatic choices.
+    template: dict[str, Any] | None
+    trust: Collection[str]  # The code that the run's stored files may name.
+
+
+def make_request(
+    source: Any, overrides: Mapping[str, Any], run: RunDirectory, trust: Collection[str] = ()
+) -> Request:
+    """Applies overrides to a source's config or, with no source, to the one stored in `run`."""
+    record = run.read_record()
+    if source is None:
+        if record is None:
+            raise UserError(f"There is no run to resume in {run.location}. Name a --config.")
+        start, template = record.requested, record.template
+        named = [value for key, value in overrides.items() if key.endswith(".fn")]
+    else:
+        template = _template(source)
+        named = list(components.function_names(template["config"]))
+        if record and run.has_progress:
+            template = _stored_template(record, template) or template
+        start = template["config"]
+    trust = [trust] if isinstance(trust, str) else trust
+    components.require_trusted(start, [*trust, *named], f"The run in {run.location}")
+    config = _with_absolute_paths(load_config(start, overrides))
+    return Request(config, template, {*trust, *components.function_names(config)})
+
+
+def config_to_resume(request: Request, dataset: Config, run: RunDirectory) -> Config | None:
+    """Returns the resolved config of the run in `run`, or None if there is no work to keep.
+
+    A request with another config or other data is refused, with the difference.
+    """
+    record = run.read_record()
+    if record is None:
+        run.require_unused()
+    if record is None or not run.has_progress:
+        return None
+
+    def require_same(stored: Config) -> None:
+        before = flatten(stored | {"dataset": record.dataset})
+        now = flatten(request.config | {"dataset": dataset})
+        changes = [
+            f"{key}: {before[key]!s:.200} -> {value!s:.200}"
+            for key, value in now.items()
+            if key in before and value != before[key] and not properties(key).may_change
+        ]
+        steps, stored_steps = now["train.steps"], record.config["train"]["steps"]
+        if steps is not None and steps < stored_steps:
+            changes.append(f"train.steps: {stored_steps} -> {steps}, which is fewer")
+        if changes:
+            raise UserError(
+                f"{run.location} holds a run with another config or other data:\n  "
+                + "\n  ".join(changes)
+                + "\nUndo that to resume it, or choose a new workdir to start from it: "
+                f"--init={run.location}."
+            )
+
+    # Keys that are newer than the run get their defaults, which takes importing its functions.
+    require_same(record.requested)
+    stored = [record.requested, record.config]
+    components.require_trusted(stored, request.trust, f"The run in {run.location}")
+    require_same(load_config(record.requested))
+
+    config = load_config(record.config)
+    for key, value in flatten(request.config).items():
+        if properties(key).may_change and not (value is None and properties(key).counts_steps):
+            set_value(config, key, value)
+    return config
+
+
+def _template(source: Any) -> dict[str, Any]:
+    """Reads a source, which is known by its shipped name or by its file's checksum."""
+    template = {"source": source if isinstance(source, str) else None}
+    if path := config_file(source):
+        shipped = json.dumps([read_config(name) for name in shipped_configs()]).encode()
+        template = {"source": _checksum(path.read_bytes()), "shipped": _checksum(shipped)}
+    return template | {"config": read_config(source)}
+
+
+def _stored_template(record: RunRecord, today: dict[str, Any]) -> dict[str, Any] | None:
+    """Returns the template that today's source had when the run began, if it is the same source."""
+    source, stored = today["source"], record.template
+    if stored is None:
+        kept = importlib.resources.files(__package__).joinpath(VERSION_1_TEMPLATES)
+        config = json.loads(kept.read_bytes()).get(source)
+        return config and {"source": source, "config": config}
+    if source is None or source != stored["source"]:
+        return None
+    # If no shipped config has changed, a file's new result comes from something of the user's.
+    return None if "shipped" in today and today["shipped"] == stored.get("shipped") else stored
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _with_absolute_paths(config: Config) -> Config:
+    """Makes local paths absolute, so that the run can be resumed and scored from any folder."""
+
+    def absolute(location: Any) -> Any:
+        if isinstance(location, list):
+            return [absolute(item) for item in location]
+        return str(Path(location).resolve()) if location and os.path.lexists(location) else location
+
+    for key, value in flatten(config).items():
+        if key in KEYS and KEYS[key].is_path:
+            set_value(config, key, absolute(value))
+    return config
