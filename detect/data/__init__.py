@@ -1,4 +1,4 @@
-"""Annotated images of any usual format, as one checked table of samples."""
+"""Reads annotated images in the common formats into one checked table of samples."""
 
 from detect.data.detections import Results, read_detections, write_detections
 from detect.data.images import decode, find_images

@@ -11,26 +11,24 @@ import numpy as np
 
 @lru_cache(2**16)
 def class_name(text: str) -> str:
-    """A name without outer spaces, and in one of the spellings that look the same in print."""
+    """Normalises a class name: Unicode NFC, plain spaces, and none at either end."""
     return re.sub(r"\s", " ", unicodedata.normalize("NFC", text)).strip()
 
 
 def match_classes(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:
-    """The index of each name in `classes`, or -1.
+    """Returns the index of each name in `classes`, or -1.
 
     A name that is not listed still matches if exactly one class equals it apart from case.
     """
     exact = {name: index for index, name in enumerate(classes)}
-    loose = {
-        folded: exact[spellings[0]]
-        for folded, spellings in by_case(classes).items()
-        if len(spellings) == 1
-    }
-    return np.array([exact.get(name, loose.get(name.casefold(), -1)) for name in names], np.int32)
+    groups = group_by_case(classes)
+    caseless = {folded: exact[group[0]] for folded, group in groups.items() if len(group) == 1}
+    indices = [exact.get(name, caseless.get(name.casefold(), -1)) for name in names]
+    return np.array(indices, np.int32)
 
 
 def join_classes(lists: Iterable[Sequence[str]]) -> tuple[str, ...]:
-    """The first list, followed by each name of the others that matches nothing before it."""
+    """Merges class lists in order, skipping names that match one in an earlier list."""
     joined: list[str] = []
     for names in lists:
         unmatched = match_classes(names, joined) < 0
@@ -38,7 +36,7 @@ def join_classes(lists: Iterable[Sequence[str]]) -> tuple[str, ...]:
     return tuple(joined)
 
 
-def by_case(names: Iterable[str]) -> dict[str, list[str]]:
+def group_by_case(names: Iterable[str]) -> dict[str, list[str]]:
     """Groups the names that differ only in case."""
     groups = defaultdict(list)
     for name in dict.fromkeys(names):

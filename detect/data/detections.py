@@ -10,7 +10,7 @@ import numpy as np
 from detect.common.progress import log
 from detect.data.classes import match_classes
 from detect.data.names import stem_of
-from detect.data.parsing import number, read_json, read_lines, suffix_of, walk
+from detect.data.parsing import read_json, read_lines, suffix_of, to_float, walk
 from detect.data.samples import Id, Samples, id_key
 from detect.errors import UserError, suggest
 
@@ -28,9 +28,9 @@ class Results(NamedTuple):
     scores: np.ndarray  # (k,)
     labels: np.ndarray  # (k,) int, indices into the ground truth's classes
 
-    def take(self, chosen: np.ndarray) -> "Results":
-        """Returns the detections at `chosen`, which holds indices or is a mask."""
-        return Results(*(column[chosen] for column in self))
+    def take(self, index: np.ndarray) -> "Results":
+        """Returns the detections at `index`, an array of indices or a mask."""
+        return Results(*(column[index] for column in self))
 
 
 def read_detections(path: str | Path, truth: Samples) -> Results:
@@ -45,7 +45,7 @@ def read_detections(path: str | Path, truth: Samples) -> Results:
     for file in files:
         label = _class_of_file(file, truth.classes)
         if label is None:
-            log.warning("%s is left out: its name does not end in a class of the data.", file)
+            log.warning("%s is skipped: its name does not end in a class of the data.", file)
         elif by_label.setdefault(label, file) != file:
             raise UserError(f"{by_label[label]} and {file} hold the same class. Move one away.")
     if not by_label:
@@ -109,7 +109,7 @@ def _file_safe(name: str) -> str:
 
 
 def _class_of_file(path: Path, classes: tuple[str, ...]) -> int | None:
-    """The longest class name that ends the file's name, so `hot_dog` is not taken for `dog`."""
+    """Finds the longest class name that ends the file's stem, so `hot_dog` is not read as `dog`."""
     words = path.stem.split("_")
     endings = ["_".join(words[start:]) for start in range(len(words))]
     labels = match_classes(endings, [_file_safe(name) for name in classes])
@@ -123,7 +123,7 @@ def _read_voc(path: Path, label: int, images: _ImageRows) -> Results:
         try:
             if len(fields) != 5:
                 raise UserError("expected: image score xmin ymin xmax ymax.")
-            values.append(list(map(number, fields, _VOC_FIELDS)))
+            values.append(list(map(to_float, fields, _VOC_FIELDS)))
             rows.append(images.row(id_))
         except UserError as error:
             raise UserError(f"{path}, line {line_number}: {error}") from None
@@ -133,7 +133,7 @@ def _read_voc(path: Path, label: int, images: _ImageRows) -> Results:
 
 
 def _category_ids(truth: Samples) -> list[Id]:
-    """Each class's original id. Classes that have none are numbered on from 1 or the highest."""
+    """Returns each class's original id, or else a new one above the highest, starting from 1."""
     known = truth.category_ids
     last = max((int(id_) for id_ in known.values() if str(id_).isdecimal()), default=0)
     new = [name for name in truth.classes if name not in known]
@@ -152,17 +152,12 @@ def _read_coco(path: Path, truth: Samples) -> Results:
     for index, record in enumerate(records, 1):
         try:
             match record:
-                case {
-                    "image_id": id_,
-                    "category_id": category,
-                    "bbox": [_, _, _, _],
-                    "score": score,
-                }:
-                    if id_key(category) not in labels:
-                        raise UserError(f"category {category} is not one of {', '.join(labels)}.")
-                    box = [number(value, "bbox") for value in record["bbox"]]
-                    label = labels[id_key(category)]
-                    values.append([images.row(id_), label, number(score, "score"), *box])
+                case {"image_id": id_, "category_id": cat_id, "bbox": [_, _, _, _], "score": score}:
+                    if id_key(cat_id) not in labels:
+                        raise UserError(f"category {cat_id} is not one of {', '.join(labels)}.")
+                    box = [to_float(value, "bbox") for value in record["bbox"]]
+                    label = labels[id_key(cat_id)]
+                    values.append([images.row(id_), label, to_float(score, "score"), *box])
                 case _:
                     raise UserError("expected image_id, category_id, score and a bbox of four.")
         except UserError as error:

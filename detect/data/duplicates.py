@@ -1,4 +1,4 @@
-"""Recognising one image in two places."""
+"""Finds images that occur in two sets of samples."""
 
 import hashlib
 from collections import defaultdict
@@ -11,31 +11,31 @@ from detect.data.names import portable
 from detect.data.samples import Samples
 
 
-def originals(samples: Samples) -> list[str | None]:
-    """For each of Roboflow's copies (`NAME.rf.HASH`), the name of the image it was made from."""
+def original_names(samples: Samples) -> list[str | None]:
+    """Returns the source image's name for each Roboflow copy (`NAME.rf.HASH`), else None."""
     names = (str(x).partition(".rf.") for x in samples.pictures or samples.ids)
     return [portable(name).name if marker else None for name, marker, _ in names]
 
 
 def shared_images(first: Samples, second: Samples) -> np.ndarray:
-    """The rows of `second` that are in `first` too: files of equal bytes, or Roboflow's copies."""
-    known = {*originals(first)} - {None}
-    shared = np.array([name in known for name in originals(second)], bool)
-    alike = defaultdict(list)
-    for _, path, outline in _files(first):
-        alike[outline].append(path)
+    """Returns the rows of `second` that are also in `first`: equal files, or Roboflow copies."""
+    known = {*original_names(first)} - {None}
+    shared = np.array([name in known for name in original_names(second)], bool)
+    by_key = defaultdict(list)
+    for _, path, key in _files(first):
+        by_key[key].append(path)
 
     @cache
-    def contents(outline: tuple[int, ...]) -> set[bytes]:
-        return {*map(_content, alike[outline])}
+    def hashes(key: tuple[int, ...]) -> set[bytes]:
+        return {*map(_hash, by_key[key])}
 
-    for row, path, outline in _files(second):
-        shared[row] = shared[row] or (outline in alike and _content(path) in contents(outline))
+    for row, path, key in _files(second):
+        shared[row] = shared[row] or (key in by_key and _hash(path) in hashes(key))
     return np.flatnonzero(shared)
 
 
 def _files(samples: Samples) -> list[tuple[int, Path, tuple[int, ...]]]:
-    """Each file's row, its path, and what its copies share without being read: length and size."""
+    """Returns each file's row, path, and a key that needs no reading: its length and image size."""
     return [
         (row, image, (image.stat().st_size, *samples.sizes[row].tolist()))
         for row, image in enumerate(samples.pictures or ())
@@ -43,5 +43,5 @@ def _files(samples: Samples) -> list[tuple[int, Path, tuple[int, ...]]]:
     ]
 
 
-def _content(path: Path) -> bytes:
+def _hash(path: Path) -> bytes:
     return hashlib.sha256(path.read_bytes()).digest()

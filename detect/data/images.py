@@ -1,4 +1,4 @@
-"""Images of any ordinary kind as upright 8-bit RGB, and their sizes without decoding them."""
+"""Decodes images to upright 8-bit RGB, and reads their sizes without decoding them."""
 
 import io
 import os
@@ -24,93 +24,93 @@ _JPEG_REDUCTIONS = {
     4: cv2.IMREAD_REDUCED_COLOR_4,
     2: cv2.IMREAD_REDUCED_COLOR_2,
 }
-_NEARLY_BLACK = 16  # Twelve bits stored in sixteen stay below this.
+_NEARLY_BLACK = 16  # 12-bit data stored in 16 bits stays below this.
 
 
-class Turn(NamedTuple):
-    """The way from stored pixels to the upright image: first transpose, then mirror."""
+class Orientation(NamedTuple):
+    """An EXIF orientation, as the steps that make stored pixels upright: transpose, then mirror."""
 
     transpose: bool = False
     mirror_x: bool = False
     mirror_y: bool = False
 
 
-_EXIF_TURNS = {
-    2: Turn(False, True, False),
-    3: Turn(False, True, True),
-    4: Turn(False, False, True),
-    5: Turn(True, False, False),
-    6: Turn(True, True, False),
-    7: Turn(True, True, True),
-    8: Turn(True, False, True),
+_EXIF_ORIENTATIONS = {
+    2: Orientation(False, True, False),
+    3: Orientation(False, True, True),
+    4: Orientation(False, False, True),
+    5: Orientation(True, False, False),
+    6: Orientation(True, True, False),
+    7: Orientation(True, True, True),
+    8: Orientation(True, False, True),
 }
 
 
 class Header(NamedTuple):
-    """What is known of an image without keeping its pixels."""
+    """An image's size, orientation and bit depth."""
 
-    stored: tuple[int, int]  # height, width
-    turn: Turn = Turn()
-    deep: bool = False  # 16 bits a channel
-    dark: bool = False  # deep, and nearly black in 8 bits
+    stored_size: tuple[int, int]  # height, width
+    orientation: Orientation = Orientation()
+    is_16_bit: bool = False
+    dark: bool = False  # 16-bit, and nearly black in 8 bits
 
     @property
-    def upright(self) -> tuple[int, int]:
-        return self.stored[::-1] if self.turn.transpose else self.stored
+    def upright_size(self) -> tuple[int, int]:
+        return self.stored_size[::-1] if self.orientation.transpose else self.stored_size
 
 
 def find_images(folder: str | Path) -> list[Path]:
-    """The images under `folder`, at any depth, sorted."""
+    """Returns the images under `folder`, at any depth, sorted."""
     return [path for path in walk(Path(folder)) if is_image(path)]
 
 
-def decode(picture: Any, *, longest: int | None = None) -> np.ndarray:
-    """An upright RGB picture, uint8 of shape (height, width, 3).
+def decode(source: Any, *, longest: int | None = None) -> np.ndarray:
+    """Decodes an image to upright RGB, uint8 of shape (height, width, 3).
 
-    `picture` is a path, encoded bytes, anything with `read_bytes`, a PIL image or an array.
-    Alpha is dropped, and of 16 bits the upper 8 are kept. With `longest`, a JPEG may come back
-    at a half, a quarter or an eighth of its size, if its long side is then still that long.
+    `source` is a path, encoded bytes, anything with `read_bytes`, a PIL image or an array.
+    Alpha is dropped, and 16-bit values keep their upper 8 bits. With `longest`, a JPEG may be
+    decoded at 1/2, 1/4 or 1/8 of its size, provided that its long side stays at least `longest`.
     """
-    if isinstance(picture, Image.Image):
-        with _explaining(picture):
-            return _from_pillow(picture)
-    if not isinstance(picture, str | os.PathLike | bytes) and not hasattr(picture, "read_bytes"):
-        return _from_array(np.asarray(picture))
-    with _explaining(picture):
-        with _open(picture) as file:
+    if isinstance(source, Image.Image):
+        with _decoding_errors(source):
+            return _from_pillow(source)
+    if not isinstance(source, str | os.PathLike | bytes) and not hasattr(source, "read_bytes"):
+        return _from_array(np.asarray(source))
+    with _decoding_errors(source):
+        with _open(source) as file:
             data = file.read()
         image = _identify(io.BytesIO(data))
         if _is_jpeg(image) and image.mode in ("RGB", "L") and data.endswith(_JPEG_END):
-            return _upright(_from_jpeg(data, max(image.size), longest), _turn(image))
+            return _make_upright(_from_jpeg(data, max(image.size), longest), _orientation(image))
         return _from_pillow(image)
 
 
-def measure(picture: Any) -> Header:
-    """The header of a file or of encoded bytes. A picture that is cut short is refused.
+def read_header(source: Any) -> Header:
+    """Reads the header of a file or of encoded bytes, and refuses a truncated image.
 
-    A JPEG that ends in its end marker is not decoded, nor is a PNG whose checksums hold.
+    Decoding is skipped for a JPEG with its end marker and for a PNG with valid checksums.
     """
-    with _explaining(picture), _open(picture) as file:
+    with _decoding_errors(source), _open(source) as file:
         image = _identify(file)
-        turn = _turn(image)
+        orientation = _orientation(image)
         if _is_jpeg(image):
             file.seek(-len(_JPEG_END), os.SEEK_END)
             if file.read() == _JPEG_END:
-                return Header((image.height, image.width), turn)
-        deep = image.mode.startswith("I") or bool(re.search(";16[BLN]", str(image.tile)))
-        if image.format == "PNG" and not deep:
+                return Header((image.height, image.width), orientation)
+        is_16_bit = image.mode.startswith("I") or bool(re.search(";16[BLN]", str(image.tile)))
+        if image.format == "PNG" and not is_16_bit:
             image.verify()
-            return Header((image.height, image.width), turn)
+            return Header((image.height, image.width), orientation)
         dark = bool(_from_pillow(image).max() < _NEARLY_BLACK)
-        return Header((image.height, image.width), turn, deep, deep and dark)
+        return Header((image.height, image.width), orientation, is_16_bit, is_16_bit and dark)
 
 
-def _open(image: Any) -> IO[bytes]:
-    if isinstance(image, bytes):
-        return io.BytesIO(image)
-    if not hasattr(image, "read_bytes"):
-        image = Path(image)
-    return image.open("rb") if isinstance(image, Path) else io.BytesIO(image.read_bytes())
+def _open(source: Any) -> IO[bytes]:
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    if not hasattr(source, "read_bytes"):
+        source = Path(source)
+    return source.open("rb") if isinstance(source, Path) else io.BytesIO(source.read_bytes())
 
 
 def _identify(file: IO[bytes]) -> ImageFile.ImageFile:
@@ -119,8 +119,8 @@ def _identify(file: IO[bytes]) -> ImageFile.ImageFile:
 
 
 @contextmanager
-def _explaining(image: Any) -> Iterator[None]:
-    """Turns whatever a decoder raises into one message that names the image."""
+def _decoding_errors(source: Any) -> Iterator[None]:
+    """Converts a decoder's exception into a `UserError` that names the image."""
     try:
         yield
     except Image.DecompressionBombError:
@@ -131,7 +131,7 @@ def _explaining(image: Any) -> Iterator[None]:
         cause = getattr(error, "strerror", None) or str(error).rstrip(".")
     else:
         return
-    name = "The given bytes" if isinstance(image, bytes) else image
+    name = "The given bytes" if isinstance(source, bytes) else source
     raise UserError(f"{name}: not a readable image ({cause}).")
 
 
@@ -139,28 +139,29 @@ def _is_jpeg(image: Image.Image) -> bool:
     return image.format in ("JPEG", "MPO")
 
 
-def _turn(image: Image.Image) -> Turn:
-    if image.format == "TIFF":  # Pillow turns these itself.
-        return Turn()
+def _orientation(image: Image.Image) -> Orientation:
+    if image.format == "TIFF":  # Pillow applies a TIFF's orientation itself.
+        return Orientation()
     try:
-        # PNG's own `getexif` decodes the whole image in search of a late tag.
-        return _EXIF_TURNS.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1), Turn())
+        # PNG's own `getexif` decodes the whole image to look for a tag after the pixels.
+        tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        return _EXIF_ORIENTATIONS.get(tag, Orientation())
     except SyntaxError:  # Damaged metadata does not spoil the pixels.
-        return Turn()
+        return Orientation()
 
 
-def _upright(pixels: np.ndarray, turn: Turn) -> np.ndarray:
-    if turn.transpose:
+def _make_upright(pixels: np.ndarray, orientation: Orientation) -> np.ndarray:
+    if orientation.transpose:
         pixels = cv2.transpose(pixels)
-    if turn.mirror_x:
+    if orientation.mirror_x:
         pixels = cv2.flip(pixels, 1)
-    return cv2.flip(pixels, 0) if turn.mirror_y else pixels
+    return cv2.flip(pixels, 0) if orientation.mirror_y else pixels
 
 
 def _from_jpeg(data: bytes, long_side: int, longest: int | None) -> np.ndarray:
-    """Gives Pillow's pixels, but OpenCV copies them out without holding the GIL."""
-    fitting = (flag for n, flag in _JPEG_REDUCTIONS.items() if longest and long_side >= n * longest)
-    reduction = next(fitting, 0) & ~cv2.IMREAD_COLOR_BGR
+    """Decodes to the same pixels as Pillow, but with OpenCV, which copies without the GIL."""
+    allowed = (flag for n, flag in _JPEG_REDUCTIONS.items() if longest and long_side >= n * longest)
+    reduction = next(allowed, 0) & ~cv2.IMREAD_COLOR_BGR
     flags = reduction | cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
     if (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is None:
         raise OSError("its JPEG data is damaged")
@@ -168,7 +169,7 @@ def _from_jpeg(data: bytes, long_side: int, longest: int | None) -> np.ndarray:
 
 
 def _from_pillow(image: Image.Image) -> np.ndarray:
-    turn = _turn(image)
+    orientation = _orientation(image)
     if image.mode.startswith("I"):
         pixels = np.asarray(image)
         if pixels.min() < 0 or pixels.max() > 0xFFFF:
@@ -177,8 +178,8 @@ def _from_pillow(image: Image.Image) -> np.ndarray:
     elif image.mode in ("RGB", "F"):
         pixels = np.array(image)
     else:
-        pixels = np.asarray(image.convert("RGBA"))  # Straight to RGB, transparency warns.
-    return _upright(_from_array(pixels), turn)
+        pixels = np.asarray(image.convert("RGBA"))  # Going straight to RGB warns on alpha.
+    return _make_upright(_from_array(pixels), orientation)
 
 
 def _from_array(pixels: np.ndarray) -> np.ndarray:

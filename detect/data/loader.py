@@ -1,4 +1,4 @@
-"""Samples as training batches: images decoded onto uint8 canvases, and padded targets."""
+"""Turns samples into training batches: images decoded onto uint8 canvases, and padded targets."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -14,12 +14,12 @@ from detect.data.resize import resize
 from detect.data.samples import Samples
 from detect.structures import Example, Targets
 
-Keep = Callable[[np.ndarray], Callable[[np.ndarray], Any]]
-"""Takes all canvases into storage, and returns the function that fetches rows of them."""
+Cache = Callable[[np.ndarray], Callable[[np.ndarray], Any]]
+"""Stores all the canvases, and returns a function that fetches rows of them."""
 
 
 def box_capacity(samples: Samples) -> int:
-    """Room for every image's boxes, unless a rare crowded one would slow every batch."""
+    """Returns the box count to pad to: the maximum, unless an outlier would slow every batch."""
     counts = np.diff(samples.offsets)
     return int(np.clip(counts.max(), 1, max(64, 2 * np.quantile(counts, 0.99))))
 
@@ -27,20 +27,20 @@ def box_capacity(samples: Samples) -> int:
 def padded_targets(
     samples: Samples, rows: np.ndarray, capacity: int, seeds: Sequence[Any] | None = None
 ) -> Targets:
-    """The targets of `rows`, with the same leading axes.
+    """Returns the padded targets of `rows`, with the same leading axes.
 
-    An image with more boxes than `capacity` gives a subset, drawn with its entry of `seeds`, or
-    without them its first boxes.
+    An image with more than `capacity` boxes keeps a random subset, drawn with its seed in `seeds`.
+    Without `seeds` it keeps its first boxes.
     """
     flat = rows.ravel()
     counts = samples.offsets[flat + 1] - samples.offsets[flat]
-    slots = np.tile(np.arange(capacity), (len(flat), 1))
-    mask = slots < counts[:, None]
+    indices = np.tile(np.arange(capacity), (len(flat), 1))
+    mask = indices < counts[:, None]
     if seeds is not None:
         for crowded in np.flatnonzero(counts > capacity).tolist():
-            drawn = np.random.default_rng(seeds[crowded]).permutation(counts[crowded])
-            slots[crowded] = np.sort(drawn[:capacity])
-    chosen = (samples.offsets[flat, None] + slots)[mask]
+            shuffled = np.random.default_rng(seeds[crowded]).permutation(counts[crowded])
+            indices[crowded] = np.sort(shuffled[:capacity])
+    chosen = (samples.offsets[flat, None] + indices)[mask]
     boxes, labels = np.zeros((*mask.shape, 4), np.float32), np.zeros(mask.shape, np.int32)
     boxes[mask] = samples.boxes[chosen]
     boxes /= samples.sizes[flat][:, None, [1, 0, 1, 0]]
@@ -50,19 +50,19 @@ def padded_targets(
 
 
 class Loader:
-    """(step, positions) -> `Example`s, which are the same whether or not the images are kept.
+    """Maps (step, positions) to `Example`s, which are the same whether or not images are cached.
 
     Attributes:
-        keep: If set, every image is decoded once, at the first call, and handed to this.
-            Otherwise each batch is decoded when it is asked for.
+        keep: If set, the first call decodes every image and passes them to this function to cache.
+            Otherwise each batch is decoded on demand.
     """
 
     def __init__(
         self, samples: Samples, order: Order, *, longest: int, capacity: int, seed: int
     ) -> None:
-        """Images are shrunk to a long side of `longest`, and never enlarged."""
+        """Shrinks images to a long side of `longest`, and never enlarges them."""
         assert samples.pictures is not None
-        self.keep: Keep | None = None
+        self.keep: Cache | None = None
         self._samples, self._images, self._order = samples, samples.pictures, order
         self._longest, self._capacity, self._seed = longest, capacity, seed
         shrink = np.minimum(longest / samples.sizes.max(axis=1, keepdims=True), 1)
@@ -91,17 +91,17 @@ class Loader:
         )
 
     def names(self, step: int, positions: np.ndarray) -> list[str]:
-        """The images at these positions, for people."""
+        """Returns the display names of the images at these positions."""
         return [str(self._images[row]) for row in self._order(step, positions).ravel()]
 
     def _decode(self, rows: np.ndarray) -> np.ndarray:
         canvases = np.zeros((rows.size, *self._canvas), np.uint8)
 
-        def paint(canvas: np.ndarray, row: int) -> None:
+        def fill(canvas: np.ndarray, row: int) -> None:
             height, width = self._extents[row].tolist()
             pixels = decode(self._images[row], longest=self._longest)
             fits = pixels.shape[:2] == (height, width)
             canvas[:height, :width] = pixels if fits else resize(pixels, (height, width))
 
-        list(self._pool.map(paint, canvases, rows.ravel()))
+        list(self._pool.map(fill, canvases, rows.ravel()))
         return canvases.reshape(*rows.shape, *self._canvas)

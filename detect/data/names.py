@@ -1,4 +1,4 @@
-"""What the names of files and folders say about their place in a data set."""
+"""Infers splits, and which files are images, from the names of files and folders."""
 
 import re
 from functools import lru_cache
@@ -22,11 +22,11 @@ _FILLERS = IMAGE_WORDS | LABEL_WORDS | {"set", "data", "obj"}
 
 
 def role(split: str) -> str | None:
-    """Whether a split is train, val, test or trainval, under any usual spelling."""
+    """Maps any usual spelling of a split to train, val, test or trainval, and others to None."""
     return _ROLES.get(split.lower())
 
 
-def usual_order(split: str) -> int:
+def split_order(split: str) -> int:
     return ["train", "val", "trainval", "test", None].index(role(split))
 
 
@@ -35,32 +35,34 @@ def words(name: str) -> list[str]:
 
 
 def split_of_folder(name: str) -> str | None:
-    """The split that a folder is named for: `val2017` and `train_images`, not `test_tubes`."""
-    telling = [word for word in words(name) if word not in _FILLERS]
-    return telling[0] if len(telling) == 1 and role(telling[0]) else None
+    """Returns the split in a folder's name: `val2017` and `train_images`, but not `test_tubes`."""
+    keywords = [word for word in words(name) if word not in _FILLERS]
+    return keywords[0] if len(keywords) == 1 and role(keywords[0]) else None
 
 
 def split_of_file(name: str) -> str | None:
-    """The split that a list or a table is named for, as `instances_val2017.json` is."""
-    found = [word for word in words(name) if role(word)]
-    return "trainval" if [*map(role, found)] == ["train", "val"] else next(reversed(found), None)
+    """Returns the split in a list's or a table's name, such as `instances_val2017.json`."""
+    splits = [word for word in words(name) if role(word)]
+    if [role(split) for split in splits] == ["train", "val"]:
+        return "trainval"
+    return splits[-1] if splits else None
 
 
 @lru_cache(4096)
 def split_of_path(folder: PurePath, root: PurePath) -> str | None:
-    """The split of the outermost folder below `root`, down to `folder`, that is named for one."""
+    """Returns the split of the outermost folder that names one, from below `root` to `folder`."""
     parts = folder.relative_to(root).parts if folder.is_relative_to(root) else ()
     return next(filter(None, map(split_of_folder, parts)), None)
 
 
 @lru_cache(4096)
-def place(folder: PurePath) -> tuple[str, ...]:
-    """A folder's path without names like `images` and `labels`, so that twins compare equal."""
+def folder_key(folder: PurePath) -> tuple[str, ...]:
+    """Drops parts like `images` and `labels` from a path, so parallel folders compare equal."""
     return tuple(part for part in folder.parts if part.lower() not in IMAGE_WORDS | LABEL_WORDS)
 
 
 def portable(name: str) -> PurePath:
-    """A path written on any system."""
+    """Parses a path written on any operating system."""
     return PurePath(name.strip().replace("\\", "/"))
 
 
@@ -69,7 +71,7 @@ def is_image(path: PurePath) -> bool:
 
 
 def stem_of(name: str) -> str:
-    """An image's name without its folders and its suffix, if it has those: `a.b` stays whole."""
+    """Returns a name without its folders and its image suffix, if any: `a.b` stays `a.b`."""
     name = name.strip().replace("\\", "/").rpartition("/")[2]
     stem, _, suffix = name.rpartition(".")
     return stem if stem and suffix.lower() in _IMAGE_SUFFIXES else name

@@ -1,4 +1,4 @@
-"""The one resize between an image and a model's input, shared by evaluation and prediction."""
+"""Resizes an image to a model's input. Evaluation and prediction share this code."""
 
 import functools
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Placement(NamedTuple):
     image_size: np.ndarray  # height, width
 
     def to_pixels(self, boxes: np.ndarray) -> np.ndarray:
-        """Boxes in fractions of the input as pixels of the image, clipped to it."""
+        """Converts boxes from fractions of the input to pixels of the image, and clips them."""
         corners = self.window[:2] + boxes.reshape(-1, 2) * (self.window[2:] - self.window[:2])
         return (np.minimum(np.maximum(corners, 0), 1) * self.image_size[::-1]).reshape(-1, 4)
 
@@ -28,7 +28,7 @@ class Placement(NamedTuple):
 def preprocess(
     image: np.ndarray, size: tuple[int, int], *, mode: str = "stretch", filter: str = "smooth"
 ) -> tuple[np.ndarray, Placement]:
-    """Brings an RGB image to (height, width).
+    """Resizes an RGB image to a model's input size, and returns it with its placement.
 
     Args:
         image: (height, width, 3) uint8.
@@ -52,7 +52,7 @@ def preprocess(
 def _layout(
     image_size: tuple[int, ...], size: tuple[int, ...], mode: str
 ) -> tuple[list[int], list[int], Placement]:
-    """The image's new size, what is added or cut at its top and left, and the placement."""
+    """Returns the scaled size, the padding or crop at the top and left, and the placement."""
     shape, target = np.array(image_size), np.array(size)
     scaled = target
     if mode != "stretch":
@@ -70,7 +70,7 @@ def resize(image: np.ndarray, size: tuple[int, int], filter: str = "smooth") -> 
     """Stretches an image to (height, width).
 
     "linear" is OpenCV's bilinear filter, which skips pixels when it shrinks by more than two.
-    "smooth" first halves the image by averaging for as long as that would happen. "darknet" is
+    "smooth" first halves the image by averaging until that no longer happens. "darknet" is
     bilinear with the corner pixels aligned.
     """
     if filter not in FILTERS:
@@ -79,8 +79,8 @@ def resize(image: np.ndarray, size: tuple[int, int], filter: str = "smooth") -> 
         return _resize_with_aligned_corners(image, size)
     while filter == "smooth":
         height, width = (
-            (now + 1) // 2 if now > 2 * wanted else now
-            for now, wanted in zip(image.shape[:2], size, strict=True)
+            (length + 1) // 2 if length > 2 * target else length
+            for length, target in zip(image.shape[:2], size, strict=True)
         )
         if (height, width) == image.shape[:2]:
             break
@@ -91,10 +91,10 @@ def resize(image: np.ndarray, size: tuple[int, int], filter: str = "smooth") -> 
 
 def _resize_with_aligned_corners(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     for axis, length in enumerate(size):
-        at = np.linspace(0, image.shape[axis] - 1, length)
+        positions = np.linspace(0, image.shape[axis] - 1, length)
         before, after = (
-            image.take(rounding(at).astype(int), axis) for rounding in (np.floor, np.ceil)
+            image.take(rounding(positions).astype(int), axis) for rounding in (np.floor, np.ceil)
         )
-        share = (at % 1).astype(np.float32).reshape(-1, *[1] * (2 - axis))
-        image = before * (1 - share) + after * share
+        weight = (positions % 1).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+        image = before * (1 - weight) + after * weight
     return np.rint(image).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""The one table that every reader fills: images, and their boxes in flat columns."""
+"""The table that every reader fills: images, and their boxes in flat columns."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ BOX_COLUMNS = ("boxes", "labels", "difficult", "crowd", "areas")
 
 
 class EncodedImage(Protocol):
-    """An encoded image, such as a `Path`. Its `str()` tells a person which one it is."""
+    """An encoded image, such as a `Path`. Its `str()` identifies it in messages."""
 
     def read_bytes(self) -> bytes: ...
 
@@ -60,7 +60,7 @@ class Samples:
         return np.union1d(self.labels, self.image_labels[self.image_labels >= 0]).tolist()
 
     def take(self, rows: ArrayLike) -> "Samples":
-        """The images at `rows` (indices, or a mask), in that order."""
+        """Returns the images at `rows` (indices, or a mask), in that order."""
         rows = np.arange(len(self))[np.asarray(rows) if np.size(rows) else []]
         counts = np.diff(self.offsets)[rows]
         offsets = to_offsets(counts)
@@ -75,12 +75,12 @@ class Samples:
         )
 
     def keep_boxes(self, mask: np.ndarray) -> "Samples":
-        """The same images, with only the boxes where `mask` is true."""
+        """Returns the same images, with only the boxes where `mask` is true."""
         columns = {column: getattr(self, column)[mask] for column in BOX_COLUMNS}
         return replace(self, offsets=to_offsets(mask)[self.offsets], **columns)
 
     def with_classes(self, classes: Sequence[str]) -> "Samples":
-        """The same samples labelled by `classes`, which must hold every class that is in use."""
+        """Relabels the samples to index `classes`, which must hold every class in use."""
         lookup = match_classes(self.classes, classes)
         if missing := [self.classes[label] for label in self.used_labels if lookup[label] < 0]:
             raise UserError(
@@ -97,7 +97,7 @@ class Samples:
         )
 
     def digest(self) -> str:
-        """A short hash of the annotations and the files' lengths, wherever the folder lies."""
+        """Returns a short hash of the annotations and file lengths, which ignores the paths."""
         lengths = [file.stat().st_size for file in self.pictures or () if isinstance(file, Path)]
         digest = hashlib.sha256(json.dumps([self.classes, [*map(str, self.ids)], lengths]).encode())
         for column in ("offsets", *IMAGE_COLUMNS, *BOX_COLUMNS):
@@ -106,7 +106,7 @@ class Samples:
 
     @staticmethod
     def concatenate(parts: Sequence["Samples"]) -> "Samples":
-        """The parts one after another, with their classes joined by name."""
+        """Concatenates the parts, merging their classes by name."""
         classes = join_classes(part.classes for part in parts)
         parts = [part.with_classes(classes) for part in parts]
         images = [image for part in parts for image in part.pictures or ()]
@@ -132,7 +132,7 @@ class Samples:
         labels_per_image: Sequence[Any],
         image_labels: ArrayLike | None = None,
     ) -> "Samples":
-        """Samples made in memory, from each image's (k, 4) boxes and k labels."""
+        """Builds samples in memory from each image's (k, 4) boxes and k labels."""
         counts = [len(labels) for labels in labels_per_image]
         if len(counts) != len(ids) or counts != [len(boxes) for boxes in boxes_per_image]:
             raise UserError("Each image needs a list of boxes and a list of as many labels.")
@@ -155,7 +155,7 @@ class Samples:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """The splits of one source, on one list of classes. Unsplit data is the split `all`."""
+    """The splits of one source, which share one class list. Unsplit data is the split `all`."""
 
     classes: tuple[str, ...]
     splits: dict[str, Samples]
@@ -166,12 +166,12 @@ class Dataset:
 
 
 def id_key(id_: Any) -> str:
-    """One spelling for the ids 7, 7.0 and "7"."""
+    """Returns the same string for the ids 7, 7.0 and "7"."""
     return str(int(id_) if isinstance(id_, float) and id_.is_integer() else id_)
 
 
 def to_offsets(counts: ArrayLike) -> np.ndarray:
-    """Where each run starts, and the last one ends, given the runs' lengths."""
+    """Returns the cumulative sum of `counts` with a leading 0."""
     return np.append(0, np.cumsum(counts, dtype=np.int64))
 
 

@@ -1,4 +1,4 @@
-"""Which images train, which choose the checkpoint, and which give the final score."""
+"""Chooses the training, validation and test images of a run."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 
 from detect.common.text import pluralise
 from detect.data.classes import join_classes
-from detect.data.duplicates import originals, shared_images
+from detect.data.duplicates import original_names, shared_images
 from detect.data.names import UNSPLIT, role
 from detect.data.samples import Dataset, Samples
 from detect.errors import UserError, suggest
@@ -21,7 +21,7 @@ HOLDOUT = "holdout"
 
 @dataclass(frozen=True)
 class Splits:
-    """The images of a run, on one list of classes."""
+    """The images of a run, with one shared class list."""
 
     train: Samples
     validation: Samples | None
@@ -46,19 +46,19 @@ def choose_splits(
 ) -> Splits:
     """Joins sources into the splits of a run.
 
-    A name may join several with `+`, and "none" turns validation or test off. By default each
-    source gives its train, validation and test splits, and nothing that is trained on also
-    validates. A split named test never validates. An unsplit source has the share `holdout` held
-    out, unless `validation` or `val_split` is given. With the `val_split` "holdout", every source
-    has that share of its training images held out.
+    A name may join several splits with `+`, and "none" turns validation or test off. By default
+    each source gives its train, validation and test splits, and no training split also validates.
+    A split named test never validates. The fraction `holdout` of an unsplit source is held out,
+    unless `validation` or `val_split` is given. With `val_split="holdout"`, that fraction of every
+    source's training images is held out.
     """
     if not 0 <= holdout < 1:
         raise UserError(f"data.holdout is {holdout}, but must be at least 0 and below 1.")
     sources = [*datasets, validation] if validation else datasets
-    always = val_split == HOLDOUT and not any(HOLDOUT in source.splits for source in sources)
-    if always and (validation or not holdout):
+    force_holdout = val_split == HOLDOUT and not any(HOLDOUT in source.splits for source in sources)
+    if force_holdout and (validation or not holdout):
         raise UserError("data.val_split=holdout needs a data.holdout above 0, and no --val-data.")
-    if val_split and val_split != NONE and not always:
+    if val_split and val_split != NONE and not force_holdout:
         _require([validation] if validation else datasets, val_split)
     if test_split and test_split != NONE:
         _require(sources, test_split)
@@ -69,33 +69,36 @@ def choose_splits(
 
     train, val, test = [], [], []
     for dataset in datasets:
-        trained = _training_names(dataset, train_split)
-        checked = [] if validation else _unseen(dataset, val_split, "val", trained)
-        tested = _unseen(dataset, test_split, "test", trained)
-        own = parts(dataset, trained)
-        unsplit = trained == [UNSPLIT] or (len(dataset.splits) == 1 and not train_split)
-        if always or (unsplit and holdout and not validation and not val_split):
-            own, held = _hold_out(_joined(own), holdout, seed)
-            val += held
-        train += own
-        val += parts(dataset, filterfalse(_is_test, checked))
-        test += parts(dataset, [*tested, *filter(_is_test, checked)])
+        train_names = _training_names(dataset, train_split)
+        val_names = [] if validation else _evaluation_names(dataset, val_split, "val", train_names)
+        test_names = _evaluation_names(dataset, test_split, "test", train_names)
+        train_parts = parts(dataset, train_names)
+        unsplit = train_names == [UNSPLIT] or (len(dataset.splits) == 1 and not train_split)
+        if force_holdout or (unsplit and holdout and not validation and not val_split):
+            train_parts, held_out = _hold_out(_join_parts(train_parts), holdout, seed)
+            val += held_out
+        train += train_parts
+        val += parts(dataset, filterfalse(_is_test, val_names))
+        test += parts(dataset, [*test_names, *filter(_is_test, val_names)])
     if validation:
-        checked = _find(validation, val_split) if val_split else _first(validation, "val", "test")
-        tested = _find(validation, test_split) if test_split else []
-        val += parts(validation, filterfalse(_is_test, checked))
-        test += parts(validation, [*tested, *filter(_is_test, checked)])
+        if val_split:
+            val_names = _find(validation, val_split)
+        else:
+            val_names = _by_role(validation, "val", "test")
+        test_names = _find(validation, test_split) if test_split else []
+        val += parts(validation, filterfalse(_is_test, val_names))
+        test += parts(validation, [*test_names, *filter(_is_test, val_names)])
     return _assemble(train, val, test, join_classes(dataset.classes for dataset in sources))
 
 
 def evaluation_split(dataset: Dataset, name: str | None = None) -> tuple[str, Samples]:
-    """The named splits, joined; by default test, else validation, else the only one."""
-    return _select(dataset, _require([dataset], name) if name else _first(dataset, "test", "val"))
+    """Returns the named splits, joined. The default is test, else val, else the only split."""
+    return _select(dataset, _require([dataset], name) if name else _by_role(dataset, "test", "val"))
 
 
 def training_split(dataset: Dataset, name: str | None = None) -> tuple[str, Samples]:
-    """The named splits, joined; by default train, else trainval, else the only one."""
-    names = _require([dataset], name) if name else _first(dataset, "train", "trainval")
+    """Returns the named splits, joined. The default is train, else trainval, else the only one."""
+    names = _require([dataset], name) if name else _by_role(dataset, "train", "trainval")
     return _select(dataset, names)
 
 
@@ -104,16 +107,16 @@ def _select(dataset: Dataset, names: list[str]) -> tuple[str, Samples]:
 
 
 def _lookup(dataset: Dataset, name: str) -> list[str]:
-    """The splits that one name stands for, in this source's spelling."""
+    """Returns the splits that one name stands for, as this source spells them."""
     if name in dataset.splits:
         return [name]
-    alike = [split for split in dataset.splits if role(split) and role(split) == role(name)]
-    if not alike and role(name) == "trainval":
+    same_role = [split for split in dataset.splits if role(split) and role(split) == role(name)]
+    if not same_role and role(name) == "trainval":
         return _lookup(dataset, "train") + _lookup(dataset, "val")
-    return alike
+    return same_role
 
 
-def _terms(dataset: Dataset, names: str) -> list[str]:
+def _parse_names(dataset: Dataset, names: str) -> list[str]:
     terms = [name.strip() for name in names.split("+")]
     if {"train", "val"} <= {*map(role, terms)} and not _lookup(dataset, "train"):
         return ["trainval" if role(term) in ("train", "val") else term for term in terms]
@@ -121,13 +124,13 @@ def _terms(dataset: Dataset, names: str) -> list[str]:
 
 
 def _find(dataset: Dataset, names: str) -> list[str]:
-    found = (split for name in _terms(dataset, names) for split in _lookup(dataset, name))
-    return list(dict.fromkeys(found))
+    splits = (split for name in _parse_names(dataset, names) for split in _lookup(dataset, name))
+    return list(dict.fromkeys(splits))
 
 
 def _require(datasets: Sequence[Dataset], names: str) -> list[str]:
-    """What `names` finds in the first source. Each name must be in at least one of them."""
-    for name in _terms(datasets[0], names):
+    """Looks up `names` in the first source, after checking that some source has each of them."""
+    for name in _parse_names(datasets[0], names):
         if not any(_lookup(dataset, name) for dataset in datasets):
             sources = " and ".join(dataset.source for dataset in datasets)
             choices = {split for dataset in datasets for split in dataset.splits}
@@ -135,11 +138,11 @@ def _require(datasets: Sequence[Dataset], names: str) -> list[str]:
     return _find(datasets[0], names)
 
 
-def _first(dataset: Dataset, *roles: str) -> list[str]:
-    """The splits of the first role that the source has, or else its only split."""
+def _by_role(dataset: Dataset, *roles: str) -> list[str]:
+    """Returns the splits of the first of `roles` that the source has, or else its only split."""
     for wanted in roles:
-        if found := [split for split in dataset.splits if role(split) == wanted]:
-            return found
+        if splits := [split for split in dataset.splits if role(split) == wanted]:
+            return splits
     if len(dataset.splits) == 1:
         return list(dataset.splits)
     raise UserError(
@@ -151,19 +154,22 @@ def _first(dataset: Dataset, *roles: str) -> list[str]:
 def _training_names(dataset: Dataset, names: str | None) -> list[str]:
     if names and list(dataset.splits) != [UNSPLIT]:
         return _require([dataset], names)
-    found = _first(dataset, "train", "trainval")
-    if _is_test(found[0]):
+    splits = _by_role(dataset, "train", "trainval")
+    if _is_test(splits[0]):
         raise UserError(
-            f"{dataset.source} has only a test split. To train on it all the same, pass "
-            f"--config.data.train_split={found[0]}."
+            f"{dataset.source} has only a test split. To train on it anyway, pass "
+            f"--config.data.train_split={splits[0]}."
         )
-    return found
+    return splits
 
 
-def _unseen(dataset: Dataset, names: str | None, default: str, trained: list[str]) -> list[str]:
-    """The named splits; else those of the role `default`, unless training has had them."""
+def _evaluation_names(
+    dataset: Dataset, names: str | None, default: str, trained: list[str]
+) -> list[str]:
+    """Returns the named splits, or else those of the role `default` unless they are trained on."""
     seen = {*map(role, trained)}
-    seen |= {"val"} if "trainval" in seen else set()
+    if "trainval" in seen:
+        seen.add("val")
     return [] if not names and default in seen else _find(dataset, names or default)
 
 
@@ -171,24 +177,25 @@ def _is_test(name: str) -> bool:
     return role(name) == "test"
 
 
-def _joined(parts: list[_Part]) -> _Part:
+def _join_parts(parts: list[_Part]) -> _Part:
     names, samples = zip(*parts, strict=True)
     return _Part(" + ".join(names), Samples.concatenate(samples))
 
 
-def _hold_out(part: _Part, share: float, seed: int) -> tuple[list[_Part], list[_Part]]:
-    """What trains and what validates. Copies of one image stay on one side."""
+def _hold_out(part: _Part, fraction: float, seed: int) -> tuple[list[_Part], list[_Part]]:
+    """Divides a part into training and validation. Copies of one image stay on the same side."""
     samples = part.samples
-    groups = [name or str(id_) for name, id_ in zip(originals(samples), samples.ids, strict=True)]
-    # A hash orders them alike under every version of NumPy.
+    originals = original_names(samples)
+    groups = [name or str(id_) for name, id_ in zip(originals, samples.ids, strict=True)]
+    # A hash gives the same order under every version of NumPy.
     order = sorted({*groups}, key=lambda name: hashlib.sha256(f"{seed} {name!a}".encode()).digest())
     if len(order) < 2:
         return [part], []
-    held = {*order[: np.clip(round(share * len(order)), 1, len(order) - 1)]}
-    mask = np.array([group in held for group in groups])
+    held_out = {*order[: np.clip(round(fraction * len(order)), 1, len(order) - 1)]}
+    mask = np.array([group in held_out for group in groups])
     return (
-        [_Part(f"{1 - share:.0%} of {part.name}", samples.take(~mask))],
-        [_Part(f"the other {share:.0%}, held out with seed {seed}", samples.take(mask))],
+        [_Part(f"{1 - fraction:.0%} of {part.name}", samples.take(~mask))],
+        [_Part(f"the other {fraction:.0%}, held out with seed {seed}", samples.take(mask))],
     )
 
 
@@ -198,19 +205,20 @@ def _assemble(
     def join(parts: list[_Part]) -> Samples:
         return Samples.concatenate([part.samples.with_classes(classes) for part in parts])
 
-    trained = join(train)
-    if (trained.difficult | trained.crowd).all() and (trained.image_labels < 0).all():
-        cause = "only crowd regions and difficult boxes" if len(trained.boxes) else "no boxes"
-        raise UserError(f"There is nothing to learn from {_say(train)}: it has {cause}.")
-    validation, tested = (join(parts) if parts else None for parts in (val, test))
-    text = f"Training on {_say(train)}; validating on {_say(val)}; testing on {_say(test)}."
-    for name, samples in (("validation", validation), ("test", tested)):
-        if samples and (count := len(shared_images(trained, samples))):
+    train_set = join(train)
+    if (train_set.difficult | train_set.crowd).all() and (train_set.image_labels < 0).all():
+        cause = "only crowd regions and difficult boxes" if len(train_set.boxes) else "no boxes"
+        raise UserError(f"There is nothing to learn from {_describe(train)}: it has {cause}.")
+    val_set, test_set = (join(parts) if parts else None for parts in (val, test))
+    text = f"Training on {_describe(train)}; validating on {_describe(val)}; "
+    text += f"testing on {_describe(test)}."
+    for name, samples in (("validation", val_set), ("test", test_set)):
+        if samples and (count := len(shared_images(train_set, samples))):
             text += f" Of the {name} images, {count:,} are also trained on."
-    return Splits(trained, validation, tested, text)
+    return Splits(train_set, val_set, test_set, text)
 
 
-def _say(parts: list[_Part]) -> str:
+def _describe(parts: list[_Part]) -> str:
     count = sum(len(part.samples) for part in parts)
     names = " + ".join(part.name for part in parts)
     return f"{names} ({pluralise(count, 'image')})" if parts else "nothing"

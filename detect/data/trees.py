@@ -1,4 +1,4 @@
-"""Hierarchies of classes: from darknet's files, from nested YAML, or from a graph of hypernyms."""
+"""Reads class hierarchies from darknet's files, nested YAML, or a graph of hypernyms."""
 
 import dataclasses
 import functools
@@ -20,8 +20,8 @@ class Taxonomy(NamedTuple):
     """Named nodes, each with at most one parent.
 
     Attributes:
-        names: All different. They are the model's classes.
-        parents: Each node's parent's index, or -1 at the top.
+        names: Unique names, which are the model's classes.
+        parents: Each node's parent's index, or -1 for a root.
         aliases: (another name, node) pairs, such as WordNet ids or a data set's own class names.
     """
 
@@ -36,23 +36,23 @@ class Taxonomy(NamedTuple):
         return cls(spec["classes"], tree["parents"], tree["aliases"]) if tree else None
 
     def to_spec(self, with_boxes: Sequence[int] | None = None) -> dict[str, Any]:
-        """The tree as a model stores it, with the nodes that had boxes in training if known."""
+        """Returns the tree as a model stores it, with the nodes trained on boxes if known."""
         aliases = [list(pair) for pair in self.aliases]
         return {"parents": self.parents, "aliases": aliases, "with_boxes": with_boxes}
 
     def nodes_of(self, classes: Iterable[str]) -> list[int]:
-        """Each class's node, by alias or by name, or failing those by name apart from case."""
+        """Returns each class's node, matched by alias or name, or else by name ignoring case."""
         exact = {name: node for node, name in enumerate(self.names)} | dict(self.aliases)
         folded = Counter(name.casefold() for name in exact)
-        loose = {n.casefold(): node for n, node in exact.items() if folded[n.casefold()] == 1}
-        found = {name: exact.get(name, loose.get(name.casefold(), -1)) for name in classes}
-        if outside := [name for name, node in found.items() if node < 0]:
-            near = [name for name in self.names if name.startswith(f"{outside[0]} (")]
+        caseless = {n.casefold(): node for n, node in exact.items() if folded[n.casefold()] == 1}
+        nodes = {name: exact.get(name, caseless.get(name.casefold(), -1)) for name in classes}
+        if missing := [name for name, node in nodes.items() if node < 0]:
+            similar = [name for name in self.names if name.startswith(f"{missing[0]} (")]
             raise UserError(
-                f"The tree has no node for {', '.join(map(repr, outside[:20]))}. Add them to it, "
-                f"or name their nodes in a .map file. {suggest(outside[0], near or self.names)}"
+                f"The tree has no node for {', '.join(map(repr, missing[:20]))}. Add them to it, "
+                f"or name their nodes in a .map file. {suggest(missing[0], similar or self.names)}"
             )
-        return list(found.values())
+        return list(nodes.values())
 
     def relabel(self, samples: Samples) -> Samples:
         """Returns the samples with nodes as labels. Every class in use must be in the tree."""
@@ -74,7 +74,7 @@ class Taxonomy(NamedTuple):
         )
 
     def with_map(self, path: Path, classes: Sequence[str]) -> "Taxonomy":
-        """With the aliases of darknet's .map file, whose line d is the node of class d."""
+        """Adds aliases from darknet's .map file, whose line d is the node of class d."""
         lines = read_lines(path)
         if len(lines) != len(classes):
             raise UserError(
@@ -94,7 +94,7 @@ def read_tree(path: Path, concepts: Sequence[str] = (), names: Path | None = Non
 
     .yaml is nested names. .tree is darknet's, with display names from `names` or from the .names
     file beside it. .txt is a graph with "parent child" on each line, as in ImageNet's
-    wordnet.is_a.txt, of which the tree that holds `concepts` is taken.
+    wordnet.is_a.txt, from which the tree over `concepts` is built.
     """
     if not path.is_file():
         raise UserError(f"{path}: no such tree file.")
@@ -102,7 +102,7 @@ def read_tree(path: Path, concepts: Sequence[str] = (), names: Path | None = Non
         match path.suffix.lower():
             case ".yaml" | ".yml":
                 # This loader keeps names such as `no` and `007` as text.
-                loader = _RefusingRepeats(read_text(path))
+                loader = _PairsLoader(read_text(path))
                 return from_nested(loader.get_single_data())
             case ".tree":
                 return _read_darknet(path, names or path.with_suffix(".names"))
@@ -114,67 +114,66 @@ def read_tree(path: Path, concepts: Sequence[str] = (), names: Path | None = Non
         raise UserError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from error
 
 
-class _RefusingRepeats(yaml.BaseLoader):
+class _PairsLoader(yaml.BaseLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         # As a list, since a dictionary would silently drop the first of two equal keys.
         return [{key: value} for key, value in self.construct_pairs(node, deep=True)]
 
 
 def from_nested(nested: Any) -> Taxonomy:
-    """The tree of nested mappings and lists of names, such as {"animal": ["cat", "dog"]}."""
+    """Builds a tree from nested mappings and lists of names, like {"animal": ["cat", "dog"]}."""
 
-    def entries(value: Any) -> list[tuple[str, Any]]:
+    def children(value: Any) -> list[tuple[str, Any]]:
         if isinstance(value, Mapping):
             return list(value.items())
         if isinstance(value, list | tuple):
-            return [entry for item in value for entry in entries(item)]
+            return [pair for item in value for pair in children(item)]
         return [] if value in (None, "", "~", "null") else [(value, None)]
 
     parents: dict[str, int] = {}
-    pending = [(name, below, -1) for name, below in entries(nested)]
-    for name, below, parent in pending:  # Breadth first, so siblings lie together as darknet needs.
+    pending = [(name, subtree, -1) for name, subtree in children(nested)]
+    for name, subtree, parent in pending:  # Breadth first, as darknet needs adjacent siblings.
         if (name := str(name).strip()) in parents:
-            raise _repeated(name)
-        pending += [(child, further, len(parents)) for child, further in entries(below)]
+            raise _repeated_error(name)
+        pending += [(child, descendants, len(parents)) for child, descendants in children(subtree)]
         parents[name] = parent
-    return _checked(list(parents), list(parents.values()))
+    return _checked_tree(list(parents), list(parents.values()))
 
 
 def from_hypernyms(hypernyms: Mapping[str, Sequence[str]], concepts: Sequence[str]) -> Taxonomy:
-    """The paper's tree over `concepts`, from each name's parents in a graph.
+    """Builds YOLO9000's WordTree over `concepts`, given each name's parents in a graph.
 
-    Concepts with one path to the top come first. Each of the others then takes the path that adds
+    Concepts with one path to a root come first. Each of the others then takes the path that adds
     the fewest edges, and the first of those on a tie.
     """
     known = {*hypernyms, *(parent for parents in hypernyms.values() for parent in parents)}
     if unknown := [concept for concept in concepts if concept not in known]:
         raise UserError(f"the graph lacks {', '.join(map(repr, unknown[:20]))}.")
     path_counts: dict[str, int] = {}
-    for name in _parents_first(hypernyms):
+    for name in _sort_nodes(hypernyms):
         path_counts[name] = sum(path_counts[parent] for parent in hypernyms.get(name, ())) or 1
 
-    below: dict[str, dict] = {}  # Each placed node's children, nested.
-    top: dict[str, dict] = {}
+    children: dict[str, dict] = {}  # The nested children of each node in the tree.
+    roots: dict[str, dict] = {}
     for concept in sorted(concepts, key=lambda name: path_counts[name] > 1):
 
         @functools.cache
-        def cheapest(name: str) -> tuple[str, ...]:
-            """The path from the tree, or from the top, down to `name`."""
-            if name in below or not hypernyms.get(name):
+        def shortest_path(name: str) -> tuple[str, ...]:
+            """Returns the shortest path to `name` from a node in the tree, or from a root."""
+            if name in children or not hypernyms.get(name):
                 return (name,)
-            return *min(
-                map(cheapest, hypernyms[name]), key=lambda p: (len(p), p[0] not in below)
-            ), name
+            paths = map(shortest_path, hypernyms[name])
+            return *min(paths, key=lambda path: (len(path), path[0] not in children)), name
 
-        first, *rest = cheapest(concept)
-        if first not in below:
-            below[first] = top[first] = {}
+        first, *rest = shortest_path(concept)
+        if first not in children:
+            children[first] = roots[first] = {}
         for parent, child in zip([first, *rest], rest, strict=False):
-            below[child] = below[parent][child] = {}
-    return from_nested(top)
+            children[child] = children[parent][child] = {}
+    return from_nested(roots)
 
 
-def _parents_first(hypernyms: Mapping[Any, Iterable[Any]], names: Sequence[str] = ()) -> list[Any]:
+def _sort_nodes(hypernyms: Mapping[Any, Iterable[Any]], names: Sequence[str] = ()) -> list[Any]:
     try:
         return list(graphlib.TopologicalSorter(hypernyms).static_order())
     except graphlib.CycleError as error:
@@ -182,16 +181,16 @@ def _parents_first(hypernyms: Mapping[Any, Iterable[Any]], names: Sequence[str] 
         raise UserError(f"there is a cycle: {cycle}.") from error
 
 
-def _checked(names: list[str], parents: list[int]) -> Taxonomy:
+def _checked_tree(names: list[str], parents: list[int]) -> Taxonomy:
     if not names:
         raise UserError("the tree has no nodes.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise _repeated(repeated[0])
-    _parents_first({node: [parent] for node, parent in enumerate(parents) if parent >= 0}, names)
+        raise _repeated_error(repeated[0])
+    _sort_nodes({node: [parent] for node, parent in enumerate(parents) if parent >= 0}, names)
     return Taxonomy(names, parents, [])
 
 
-def _repeated(name: str) -> UserError:
+def _repeated_error(name: str) -> UserError:
     return UserError(
         f"{name!r} is in the tree more than once. A node has one parent, and no cycle."
     )
@@ -214,21 +213,20 @@ def _read_darknet(path: Path, names_file: Path) -> Taxonomy:
         if not name or not (parent == "-1" or (parent.isdecimal() and int(parent) < len(lines))):
             raise UserError(
                 f"line {number}, {line!r}, has no known parent. Each line is a name, then its "
-                f"parent's line counted from 0 (up to {len(lines) - 1}), or -1 at the top."
+                f"parent's line counted from 0 (up to {len(lines) - 1}), or -1 for a root."
             )
         ids.append(name[0])
         parents.append(int(parent))
-    tree = _checked(ids, parents)
+    tree = _checked_tree(ids, parents)
     if not names_file.is_file():
         return tree
-    shown = [line for _, line in read_lines(names_file)]
-    if len(shown) != len(ids):
-        raise UserError(f"it has {len(ids)} nodes, but {names_file} has {len(shown)} names.")
-    counts = Counter(shown)
+    titles = [line for _, line in read_lines(names_file)]
+    if len(titles) != len(ids):
+        raise UserError(f"it has {len(ids)} nodes, but {names_file} has {len(titles)} names.")
+    counts = Counter(titles)
     names = [
         name if counts[name] == 1 else f"{name} ({id_})"
-        for name, id_ in zip(shown, ids, strict=True)
+        for name, id_ in zip(titles, ids, strict=True)
     ]
-    return Taxonomy(
-        names, parents, [(id_, node) for node, id_ in enumerate(ids) if id_ != names[node]]
-    )
+    aliases = [(id_, node) for node, id_ in enumerate(ids) if id_ != names[node]]
+    return Taxonomy(names, parents, aliases)

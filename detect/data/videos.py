@@ -1,4 +1,4 @@
-"""Videos as RGB frames, read and written by the FFmpeg inside OpenCV."""
+"""Reads and writes videos as RGB frames, with OpenCV's FFmpeg."""
 
 import contextlib
 import os
@@ -12,8 +12,8 @@ from detect.common.progress import log
 from detect.errors import UserError
 
 _SUFFIXES = {"mp4", "m4v", "mov", "avi", "mkv", "webm", "mpg", "mpeg", "wmv", "flv", "mts", "3gp"}
-_USUAL_RATE = 25.0
-_FEWEST_READ = 0.9  # Of the stated frames, which some containers only estimate.
+_DEFAULT_FPS = 25.0
+_MIN_FRACTION_READ = 0.9  # Of the stated frame count, which some containers only estimate.
 
 
 def is_video(path: PurePath) -> bool:
@@ -21,11 +21,11 @@ def is_video(path: PurePath) -> bool:
 
 
 class Video:
-    """A file's upright frames, each decoded when it is asked for.
+    """A video file's upright frames, decoded on demand.
 
     Attributes:
-        rate: Frames a second.
-        stated_length: The frames that the file claims to hold, or 0.
+        rate: Frames per second.
+        stated_length: The frame count in the file's header, or 0.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -36,8 +36,8 @@ class Video:
                     f"{path}: not a readable video (it is missing, damaged or in no known format; "
                     "save it as H.264 in MP4)."
                 )
-            rate = capture.get(cv2.CAP_PROP_FPS)
-            self.rate = rate if 0 < rate <= 1000 else _USUAL_RATE
+            fps = capture.get(cv2.CAP_PROP_FPS)
+            self.rate = fps if 0 < fps <= 1000 else _DEFAULT_FPS
             self.stated_length = max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
 
     def __iter__(self) -> Iterator[np.ndarray]:
@@ -46,14 +46,14 @@ class Video:
             while (frame := capture.read()[1]) is not None:
                 count += 1
                 yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
-        if count < _FEWEST_READ * self.stated_length:
+        if count < _MIN_FRACTION_READ * self.stated_length:
             log.warning(
                 "%s states %d frames, and only %d were read.", self.path, self.stated_length, count
             )
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[cv2.VideoCapture]:
-        capture = cv2.VideoCapture(_name(self.path), cv2.CAP_FFMPEG)
+        capture = cv2.VideoCapture(_ffmpeg_path(self.path), cv2.CAP_FFMPEG)
         capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         try:
             yield capture
@@ -62,13 +62,13 @@ class Video:
 
 
 @contextlib.contextmanager
-def writing(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
-    """Gives the function that adds an RGB frame to a new MP4 file. An odd side loses a pixel."""
+def writing(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
+    """Yields a function that appends an RGB frame to a new MP4 file. An odd side loses a pixel."""
     writer, codec = cv2.VideoWriter(), cv2.VideoWriter.fourcc(*"mp4v")
 
     def add(frame: np.ndarray) -> None:
-        settings = cv2.CAP_FFMPEG, codec, rate, (frame.shape[1], frame.shape[0])
-        if not writer.isOpened() and not writer.open(_name(path), *settings):
+        settings = cv2.CAP_FFMPEG, codec, fps, (frame.shape[1], frame.shape[0])
+        if not writer.isOpened() and not writer.open(_ffmpeg_path(path), *settings):
             raise UserError(f"{path} cannot be written as MP4. Leave out --out, or choose another.")
         writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
 
@@ -78,8 +78,8 @@ def writing(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
         writer.release()
 
 
-def _name(path: Path) -> str:
-    """FFmpeg takes a relative name with a colon for an address, and OpenCV crashes on bad text."""
+def _ffmpeg_path(path: Path) -> str:
+    """Returns an absolute UTF-8 path: FFmpeg reads `a:b` as a URL; bad text crashes OpenCV."""
     try:
         return str(path.absolute()).encode().decode()
     except UnicodeEncodeError:

@@ -35,7 +35,7 @@ def edit(path, old, new):
 
 
 def image(path, size=(WIDTH, HEIGHT), orientation=1):
-    """Noise that depends on the stem, so that images are copies only if their stems agree."""
+    """Writes noise seeded by the stem, so that images are copies only if their stems agree."""
     rng = np.random.default_rng(zlib.crc32(path.stem.encode()))
     exif = Image.Exif()
     exif[274] = orientation
@@ -172,7 +172,7 @@ def label_files(folder):
 
 
 def scene_of(samples):
-    """What was read, in the shape of a scene."""
+    """Converts samples back to a scene."""
     stems = [path.stem for path in samples.pictures] if samples.pictures else samples.ids
     return {
         stem: [

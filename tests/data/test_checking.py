@@ -45,7 +45,7 @@ def test_trainval_is_meant_to_overlap(tmp_path):
     assert inspect(tmp_path)["overlap"] == []
 
 
-def test_refusals_are_reported_beside_what_could_be_read(tmp_path):
+def test_refusals_are_reported_with_what_could_be_read(tmp_path):
     make.write(make.voc(tmp_path) / "a.xml", "<annotation>")
     make.write(tmp_path / "b.jpg", "")
     report = inspect(tmp_path)

@@ -47,7 +47,7 @@ def test_crowds_areas_and_unused_categories(document, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["pets", "cat"])
-def test_a_category_that_only_heads_the_others_is_no_class(name, document, tmp_path):
+def test_a_pure_supercategory_is_not_a_class(name, document, tmp_path):
     for category in document["categories"]:
         category["supercategory"] = name
     document["categories"].insert(0, {"id": 0, "name": name, "supercategory": "none"})
@@ -55,7 +55,7 @@ def test_a_category_that_only_heads_the_others_is_no_class(name, document, tmp_p
     assert (samples.classes, samples.category_ids) == (("cat", "dog"), {"cat": 1, "dog": 2})
 
 
-def test_a_polygon_stands_in_for_a_missing_box(document, tmp_path):
+def test_a_polygon_replaces_a_missing_box(document, tmp_path):
     document["annotations"][0] |= {"bbox": [], "segmentation": [[10, 9, 30, 5], [20, 25, 11, 6]]}
     expect(make.coco(tmp_path, document=document), repairs={"shape_to_box": 1})
 
@@ -68,7 +68,7 @@ def test_a_polygon_stands_in_for_a_missing_box(document, tmp_path):
         ("annotations", {"bbox": [1, 2, 3]}, "annotation 2 (id 2): bbox is [1, 2, 3]"),
         ("annotations", {"bbox": [1, 2, None, 4]}, "the width is missing"),
         ("images", {"id": "1"}, "id 1 is used twice"),
-        ("images", {"file_name": None}, 'number 2 of "images" has no "file_name"'),
+        ("images", {"file_name": None}, 'item 2 of "images" has no "file_name"'),
         ("categories", {"id": 1}, "id 1 is used twice"),
     ],
 )
@@ -92,7 +92,7 @@ def test_the_official_layout(tmp_path):
     assert alone.splits["all"].pictures == [tmp_path / "val2017/a.jpg"]
 
 
-def test_a_lost_image_does_not_take_its_namesake_in_another_folder(document, tmp_path):
+def test_a_missing_image_is_not_replaced_by_one_of_the_same_name(document, tmp_path):
     document["images"][0]["file_name"] = "x/b.jpg"
     document["images"][1]["file_name"] = "y/b.jpg"
     make.write(tmp_path / "coco.json", json.dumps(document))

@@ -60,7 +60,7 @@ def test_columns_of_flags_and_splits(tmp_path):
         ("width,height," + HEADER + "8,9,a,x,1,2,3,4\n7,9,a,x,1,2,3,5\n", ["line 3: width"]),
     ],
 )
-def test_unclear_tables_are_refused(text, causes, tmp_path):
+def test_ambiguous_tables_are_refused(text, causes, tmp_path):
     table(tmp_path, text)
     refused(tmp_path, "boxes.csv", *causes)
 

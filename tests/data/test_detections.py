@@ -22,7 +22,7 @@ def by_label(results):
     return sorted(zip(*(column.tolist() for column in results[::-1]), strict=True))
 
 
-@pytest.mark.parametrize(("format", "name"), [("voc", "out"), ("coco", "out/found.json")])
+@pytest.mark.parametrize(("format", "name"), [("voc", "out"), ("coco", "out/results.json")])
 @pytest.mark.parametrize("count", [0, 3])
 def test_round_trip(format, name, count, tmp_path):
     results = Results(*(column[:count] for column in RESULTS))
@@ -54,7 +54,7 @@ def coco_text(**changes):
     )
 
 
-def test_detections_of_a_class_that_was_left_out_are_too(tmp_path):
+def test_detections_of_an_excluded_class_are_dropped(tmp_path):
     path = make.write(tmp_path / "x.json", coco_text(category_id=60))
     assert len(read_detections(path, TRUTH).rows) == 0
     assert read_detections(make.write(path, coco_text()), TRUTH).rows.tolist() == [1]
@@ -72,6 +72,6 @@ def test_detections_of_a_class_that_was_left_out_are_too(tmp_path):
         ("x.json", coco_text(bbox=[1]), "a bbox of four"),
     ],
 )
-def test_detections_that_do_not_fit_are_refused(name, text, cause, tmp_path):
+def test_invalid_detections_are_refused(name, text, cause, tmp_path):
     with pytest.raises(UserError, match=cause):
         read_detections(make.write(tmp_path / name, text), TRUTH)

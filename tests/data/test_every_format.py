@@ -16,9 +16,9 @@ from tests.data.make import OTHER, SCENE, expect, refused
 
 every_format = pytest.mark.parametrize("write", make.FORMATS)
 with_sizes = pytest.mark.parametrize("write", make.WITH_SIZES)
-one_file_an_image = pytest.mark.parametrize("write", make.ONE_FILE_PER_IMAGE)
+one_file_per_image = pytest.mark.parametrize("write", make.ONE_FILE_PER_IMAGE)
 
-FOREIGN = {"été": [("猫", 1, 2, 11, 12)], "b": [("狗", 3, 4, 13, 14)]}
+NON_ASCII = {"été": [("猫", 1, 2, 11, 12)], "b": [("狗", 3, 4, 13, 14)]}
 
 
 def resave(folder, change):
@@ -39,12 +39,12 @@ def test_a_clean_folder_reads_as_written_and_stays_unchanged(write, tmp_path):
 @every_format
 @pytest.mark.parametrize("ending", ["\r\n", "\r", "\n\n", "  \n"])
 def test_byte_order_mark_line_ends_blank_lines_and_trailing_spaces(write, ending, tmp_path):
-    resave(write(tmp_path, FOREIGN), lambda text: text.replace("\n", ending).encode("utf-8-sig"))
-    expect(tmp_path, FOREIGN)
+    resave(write(tmp_path, NON_ASCII), lambda text: text.replace("\n", ending).encode("utf-8-sig"))
+    expect(tmp_path, NON_ASCII)
 
 
-def test_foreign_names_do_not_depend_on_the_locale(tmp_path):
-    scene = {"a": FOREIGN["b"]}
+def test_non_ascii_names_do_not_depend_on_the_locale(tmp_path):
+    scene = {"a": NON_ASCII["b"]}
     folders = [str(write(tmp_path / write.__name__, scene)) for write in make.FORMATS]
     code = "import sys, detect.data as d; print(ascii({d.read(x).classes for x in sys.argv[1:]}))"
     ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -54,20 +54,20 @@ def test_foreign_names_do_not_depend_on_the_locale(tmp_path):
 
 @pytest.mark.parametrize("write", [make.voc, make.cvat, make.coco, make.labelme])
 def test_xml_and_json_may_be_utf_16(write, tmp_path):
-    resave(write(tmp_path, FOREIGN), lambda text: text.encode("utf-16"))
-    expect(tmp_path, FOREIGN)
+    resave(write(tmp_path, NON_ASCII), lambda text: text.encode("utf-16"))
+    expect(tmp_path, NON_ASCII)
 
 
 @pytest.mark.parametrize("write", [make.voc, make.cvat])
 def test_xml_may_declare_gbk(write, tmp_path):
     declaration = '<?xml version="1.0" encoding="GBK"?>\n'
-    resave(write(tmp_path, FOREIGN), lambda text: (declaration + text).encode("gbk"))
-    expect(tmp_path, FOREIGN)
+    resave(write(tmp_path, NON_ASCII), lambda text: (declaration + text).encode("gbk"))
+    expect(tmp_path, NON_ASCII)
 
 
 @every_format
 def test_undeclared_gbk_is_refused(write, tmp_path):
-    resave(write(tmp_path, FOREIGN), lambda text: text.encode("gbk"))
+    resave(write(tmp_path, NON_ASCII), lambda text: text.encode("gbk"))
     refused(tmp_path, "line", "Save it as UTF-8")
 
 
@@ -104,7 +104,7 @@ def test_suffixes_in_any_case_and_spelling(write, tmp_path):
 
 @pytest.mark.parametrize("write", [make.coco, make.csv, make.cvat])
 @pytest.mark.parametrize("folder", ["pics\\", "C:\\Users\\me\\pics\\", "/home/me/pics/"])
-def test_tables_may_name_images_by_foreign_paths(write, folder, tmp_path):
+def test_tables_may_name_images_by_paths_from_another_machine(write, folder, tmp_path):
     [table] = make.label_files(write(tmp_path))
     escaped = folder.replace("\\", "\\\\") if write is make.coco else folder
     make.edit(table, "a.jpg", f"{escaped}a.jpg")
@@ -114,8 +114,8 @@ def test_tables_may_name_images_by_foreign_paths(write, folder, tmp_path):
 
 
 @every_format
-def test_accents_stored_apart_from_their_letters_still_match(write, tmp_path):
-    write(tmp_path, FOREIGN)
+def test_decomposed_accents_still_match(write, tmp_path):
+    write(tmp_path, NON_ASCII)
     (tmp_path / "été.jpg").rename(tmp_path / unicodedata.normalize("NFD", "été.jpg"))
     assert len(read(tmp_path).splits["all"]) == 2
 
@@ -146,22 +146,22 @@ def test_a_few_labels_without_images_are_left_out(write, tmp_path):
 
 @every_format
 def test_mostly_missing_images_are_refused_until_their_folder_is_given(write, tmp_path):
-    labels, far = write(tmp_path / "x/y/set"), tmp_path / "far"
-    shutil.copytree(labels, far)
+    labels, elsewhere = write(tmp_path / "x/y/set"), tmp_path / "far"
+    shutil.copytree(labels, elsewhere)
     for stem in "ab":
         (labels / f"{stem}.jpg").unlink()
     refused(labels, "2 of the 3", f"under and beside {labels}", "--images")
-    expect(labels, images=far)
+    expect(labels, images=elsewhere)
 
 
-@one_file_an_image
+@one_file_per_image
 def test_two_images_for_one_label_are_refused(write, tmp_path):
     make.image(write(tmp_path) / "a.png")
     refused(tmp_path, tmp_path / "a.jpg", tmp_path / "a.png")
 
 
-@one_file_an_image
-def test_empty_labels_and_missing_label_files_are_background_counted_apart(write, tmp_path):
+@one_file_per_image
+def test_empty_labels_and_missing_label_files_are_background_counted_separately(write, tmp_path):
     write(tmp_path, {**SCENE, "empty": []})
     make.images(tmp_path, ["none", "zero"])
     make.label_files(tmp_path)[-1].with_stem("zero").touch()
@@ -217,7 +217,7 @@ def test_a_split_without_images_is_refused(write, tmp_path):
 
 
 @with_sizes
-def test_stated_sizes_make_images_needless_when_pixels_are(write, tmp_path):
+def test_images_are_optional_with_stated_sizes_and_no_pixels(write, tmp_path):
     for path in list(write(tmp_path / "set").glob("*.jpg")):
         path.unlink()
     samples = read(tmp_path / "set", pixels=False).splits["all"]
@@ -227,14 +227,14 @@ def test_stated_sizes_make_images_needless_when_pixels_are(write, tmp_path):
 
 @with_sizes
 @pytest.mark.parametrize("width", ["0", "-1", "null"])
-def test_a_useless_size_is_taken_from_the_image(write, width, tmp_path):
+def test_an_invalid_size_is_taken_from_the_image(write, width, tmp_path):
     resave(write(tmp_path), lambda text: text.replace("80", width).encode())
     dataset = expect(tmp_path, repairs={"missing_size": 3})
     assert dataset.splits["all"].sizes.tolist() == [[50, 80]] * 3
 
 
 @with_sizes
-def test_another_size_is_refused_rescaled_or_kept(write, tmp_path):
+def test_a_size_mismatch_is_refused_rescaled_or_kept(write, tmp_path):
     make.image(write(tmp_path) / "b.jpg", (160, 150))
     refused(tmp_path, "80 x 50", "160 x 150", "--config.data.size_mismatch=rescale")
     rescaled = {**SCENE, "b": [("dog", 4, 9, 44, 99)]}
@@ -259,13 +259,13 @@ def test_names_that_look_the_same_are_one_class(write, tmp_path):
 
 
 @every_format
-def test_names_that_differ_in_case_stay_apart_and_are_flagged(write, tmp_path):
+def test_names_that_differ_in_case_stay_separate_and_are_flagged(write, tmp_path):
     scene = {"a": [("Car", 1, 2, 11, 12), ("car", 3, 4, 13, 14)]}
     expect(write(tmp_path, scene), scene, notes={"similar_classes": 1})
 
 
 @every_format
-def test_a_subset_of_classes_in_its_own_spelling(write, tmp_path):
+def test_a_subset_of_classes_keeps_the_spelling_asked_for(write, tmp_path):
     scene = {"a": [("Dog", 40, 10, 70, 45)], "b": [("Dog", 2, 3, 22, 33)], "c": []}
     repairs = {"class_case": 2, "other_class": 2}
     options = {"classes": ["bird", "Dog"], "notes": {"absent_class": 1}}
@@ -300,11 +300,11 @@ def test_fractions_in_a_format_of_pixels_are_refused(write, tmp_path):
 
 @with_sizes
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
-def test_boxes_stated_on_the_stored_pixels_turn_with_them(write, orientation, tmp_path):
+def test_boxes_stated_on_the_stored_pixels_rotate_with_them(write, orientation, tmp_path):
     make.image(write(tmp_path, {"b": SCENE["b"]}) / "b.jpg", orientation=orientation)
-    turned = {5: (3, 2, 33, 22), 6: (17, 2, 47, 22), 7: (17, 58, 47, 78), 8: (3, 58, 33, 78)}
+    rotated = {5: (3, 2, 33, 22), 6: (17, 2, 47, 22), 7: (17, 58, 47, 78), 8: (3, 58, 33, 78)}
     repairs = {"rotated_picture": 1, "rotated_boxes": 1}
-    dataset = expect(tmp_path, {"b": [("dog", *turned[orientation])]}, repairs=repairs)
+    dataset = expect(tmp_path, {"b": [("dog", *rotated[orientation])]}, repairs=repairs)
     assert dataset.splits["all"].sizes.tolist() == [[80, 50]]
 
 
@@ -324,10 +324,10 @@ def test_broken_images_are_refused_together_or_skipped(tmp_path):
     expect(tmp_path, OTHER, repairs={"unreadable_picture": 3}, skip_unreadable=True)
 
 
-@pytest.mark.parametrize("quick", [0.0, 9.0])
-def test_each_image_gets_its_own_size_with_and_without_threads(quick, tmp_path, monkeypatch):
-    monkeypatch.setattr(measuring, "_QUICK", quick)
-    monkeypatch.setattr(measuring, "_CHUNK", 12)
+@pytest.mark.parametrize("seconds", [0.0, 9.0])
+def test_each_image_gets_its_own_size_with_and_without_threads(seconds, tmp_path, monkeypatch):
+    monkeypatch.setattr(measuring, "_FAST_SECONDS", seconds)
+    monkeypatch.setattr(measuring, "_CHUNK_SIZE", 12)
     for n in range(30):
         make.image(tmp_path / f"{n // 15}/{n:02}.png", (n + 1, 5))
     assert read(tmp_path).splits["all"].sizes[:, 1].tolist() == list(range(1, 31))
@@ -341,7 +341,7 @@ def test_several_formats_are_refused_with_the_ways_to_choose(tmp_path):
     assert expect(f"yolo:{tmp_path}").format == "yolo"
 
 
-def test_sources_that_hold_nothing(tmp_path):
+def test_sources_without_annotations(tmp_path):
     refused(tmp_path / "nowhere", tmp_path / "nowhere", "no such folder")
     make.images(tmp_path / "images", SCENE)
     refused(tmp_path, "no annotations")

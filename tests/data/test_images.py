@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from detect.data import decode, find_images, read
-from detect.data.images import measure
+from detect.data.images import read_header
 from detect.errors import UserError
 from tests.data import make
 
@@ -37,25 +37,25 @@ def test_every_mode_gives_its_rgb_image_whatever_the_suffix(mode, format, tmp_pa
             pixels = decode(given)
             np.testing.assert_array_equal(pixels, expected, strict=True)
             assert pixels.flags.c_contiguous and pixels.flags.writeable
-    assert measure(path).upright == (50, 80)
+    assert read_header(path).upright_size == (50, 80)
 
 
-def test_spare_bytes_after_a_whole_jpeg():
+def test_trailing_bytes_after_a_complete_jpeg():
     data = encode(Image.fromarray(RGB), "JPEG")
     np.testing.assert_array_equal(decode(data + b"a phone's trailer"), decode(data))
-    assert measure(data + b"a phone's trailer") == measure(data)
+    assert read_header(data + b"a phone's trailer") == read_header(data)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
 @pytest.mark.parametrize("orientation", range(1, 10))
-def test_images_are_turned_as_pillow_turns_them(format, orientation):
+def test_images_are_oriented_as_in_pillow(format, orientation):
     exif = Image.Exif()
     exif[274] = orientation if format != "TIFF" else min(orientation, 8)
     data = encode(Image.fromarray(RGB), format, exif=exif)
     expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
     np.testing.assert_array_equal(decode(data), expected)
     np.testing.assert_array_equal(decode(Image.open(io.BytesIO(data))), expected)
-    assert measure(data).upright == expected.shape[:2]
+    assert read_header(data).upright_size == expected.shape[:2]
 
 
 def test_damaged_exif_is_ignored():
@@ -70,8 +70,8 @@ def test_damaged_exif_is_ignored():
 def test_16_bits_are_scaled_not_clipped(suffix, pixels, tmp_path):
     make.voc(tmp_path)
     for stem, scale in (("a", 257), ("b", 16)):
-        deep = (pixels[..., ::-1] if pixels.ndim == 3 else pixels).astype(np.uint16) * scale
-        (tmp_path / f"{stem}.jpg").write_bytes(cv2.imencode(suffix, deep)[1].tobytes())
+        pixels_16 = (pixels[..., ::-1] if pixels.ndim == 3 else pixels).astype(np.uint16) * scale
+        (tmp_path / f"{stem}.jpg").write_bytes(cv2.imencode(suffix, pixels_16)[1].tobytes())
     np.testing.assert_array_equal(decode(tmp_path / "a.jpg"), RGB if pixels.ndim == 3 else GREY)
     findings = read(tmp_path).findings
     assert findings.counts == {"16_bit_picture": 2, "dark_picture": 1}
@@ -79,11 +79,11 @@ def test_16_bits_are_scaled_not_clipped(suffix, pixels, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF"])
-@pytest.mark.parametrize("share", [0, 0.02, 0.5, 0.9])
-def test_an_image_cut_short_is_refused(format, share, tmp_path):
+@pytest.mark.parametrize("fraction", [0, 0.02, 0.5, 0.9])
+def test_a_truncated_image_is_refused(format, fraction, tmp_path):
     data = encode(Image.fromarray(RGB), format)
-    (tmp_path / "x.jpg").write_bytes(data[: int(share * len(data))])
-    for function in (measure, decode):
+    (tmp_path / "x.jpg").write_bytes(data[: int(fraction * len(data))])
+    for function in (read_header, decode):
         with pytest.raises(UserError, match=r"x\.jpg: not a readable image"):
             function(tmp_path / "x.jpg")
 
@@ -92,7 +92,7 @@ def test_missing_files_huge_images_and_postscript_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"gone\.jpg"):
         decode(tmp_path / "gone.jpg")
     with pytest.raises(UserError, match="more than 178,956,970 pixels"):
-        measure(b"P5 20000 20000 255\n")
+        read_header(b"P5 20000 20000 255\n")
     with pytest.raises(UserError, match="no known format"):
         decode(encode(Image.fromarray(RGB), "EPS"))
 
@@ -132,7 +132,7 @@ def test_arrays(array, expected):
         (None, "shape"),
     ],
 )
-def test_unclear_arrays_are_refused(array, cause):
+def test_ambiguous_arrays_are_refused(array, cause):
     with pytest.raises(UserError, match=cause):
         decode(array)
 
@@ -144,7 +144,7 @@ def test_find_images(tmp_path):
     assert find_images(folder) == [folder / "a/c.png", folder / "b.JPG"]
 
 
-def test_links_are_followed_but_not_in_circles(tmp_path):
+def test_links_are_followed_but_not_in_cycles(tmp_path):
     make.write(tmp_path / "far/a.jpg", "")
     (tmp_path / "set").mkdir()
     try:

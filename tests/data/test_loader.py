@@ -19,7 +19,7 @@ def with_counts(counts):
     )
 
 
-def test_each_epoch_has_every_row_once_whatever_the_share():
+def test_each_epoch_has_every_row_once_even_when_batches_span_epochs():
     rows = order.shuffled(6, 4, seed=0)
     stream = np.concatenate([rows(step, np.arange(4)) for step in range(3)])
     assert sorted(stream[:6]) == sorted(stream[6:]) == list(range(6))
@@ -29,13 +29,14 @@ def test_each_epoch_has_every_row_once_whatever_the_share():
 
 
 @pytest.mark.parametrize("longest", [64, 500])
-def test_kept_and_streamed_batches_are_the_same(longest):
+def test_cached_and_streamed_batches_are_the_same(longest):
     samples = synthetic.draw_samples("train", 6)
     rows = order.shuffled(6, 4, seed=0)
-    streamed, kept = (Loader(samples, rows, longest=longest, capacity=2, seed=0) for _ in range(2))
-    kept.keep = devices.keep_on_device
+    streamed = Loader(samples, rows, longest=longest, capacity=2, seed=0)
+    cached = Loader(samples, rows, longest=longest, capacity=2, seed=0)
+    cached.keep = devices.keep_on_device
     for step in range(3):
-        jax.tree.map(assert_array_equal, streamed(step, POSITIONS), kept(step, POSITIONS))
+        jax.tree.map(assert_array_equal, streamed(step, POSITIONS), cached(step, POSITIONS))
     first = jax.tree.map(lambda x: x[0, 0, 0], streamed(0, POSITIONS))
     height, width = first.extent
     image = decode(samples.pictures[rows(0, POSITIONS).ravel()[0]])
@@ -43,7 +44,7 @@ def test_kept_and_streamed_batches_are_the_same(longest):
     assert_array_equal(first.canvas[:height, :width], resize(image, (height, width)))
 
 
-def test_targets_are_fractions_and_crowds_give_a_seeded_subset():
+def test_targets_are_fractions_and_crowded_images_give_a_seeded_subset():
     samples, rows = with_counts([1, 0, 9]), np.array([0, 1, 2, 2])
     targets = padded_targets(samples, rows, 3, seeds=[0, 1, 2, 3])
     assert targets.mask.sum(axis=1).tolist() == [1, 0, 3, 3]
@@ -60,7 +61,7 @@ def test_one_crowded_image_does_not_set_the_capacity():
 
 @pytest.mark.parametrize("mode", ["stretch", "letterbox", "crop"])
 @pytest.mark.parametrize("shape", [(300, 500), (701, 333)])
-def test_boxes_return_to_the_images_own_pixels(mode, shape):
+def test_boxes_map_back_to_the_original_pixels(mode, shape):
     image = np.zeros((*shape, 3), np.uint8)
     image[200:280, 150:300] = 255
     pixels, placement = preprocess(image, (96, 96), mode=mode)
@@ -82,7 +83,7 @@ def test_darknets_filter_aligns_the_corners():
     assert resize(ramp, (2, 7), "darknet")[0, :, 0].tolist() == [0, 30, 60, 90, 120, 150, 180]
 
 
-def test_mixed_batches_hold_their_share_evenly_spread():
+def test_mixed_batches_spread_the_second_set_evenly():
     rows = order.mixed(np.arange(6), np.arange(100, 104), 2, 8, seed=0)
     first, second = rows(0, np.arange(8)), rows(1, np.arange(8))
     assert (first >= 100).tolist() == [False, False, False, True] * 2
@@ -92,9 +93,8 @@ def test_mixed_batches_hold_their_share_evenly_spread():
 
 
 def test_sizes_change_every_ten_steps_and_end_large():
-    sizes = np.array([*map(order.multi_scale([1, 2, 3], 1000, seed=0), range(1000))]).reshape(
-        -1, 10
-    )
-    assert (
-        (sizes == sizes[:, :1]).all() and set(sizes[:, 0]) == {1, 2, 3} and (sizes[-5:] == 3).all()
-    )
+    size_at = order.multi_scale([1, 2, 3], 1000, seed=0)
+    sizes = np.array([size_at(step) for step in range(1000)]).reshape(-1, 10)
+    assert (sizes == sizes[:, :1]).all()
+    assert set(sizes[:, 0]) == {1, 2, 3}
+    assert (sizes[-5:] == 3).all()

@@ -26,7 +26,7 @@ def test_take(rows):
     assert len(taken.areas) == len(taken.crowd) == len(taken.boxes) == taken.offsets[-1]
 
 
-def test_with_classes_goes_by_name_then_by_case():
+def test_with_classes_matches_by_name_then_ignoring_case():
     samples = samples_of(SCENE, ("cat", "unused", "dog"))
     assert samples.with_classes(["Dog", "x", "cat", "Cat"]).labels.tolist() == [2, 0, 0, 2]
     with pytest.raises(UserError, match=r"'dog'.*Did you mean dogs"):

@@ -85,7 +85,7 @@ def test_labelme_points_are_counted_and_broken_shapes_refused(tmp_path):
     refused(labelme_with(tmp_path, {"points": []}), "b.json, shape 2: the label")
 
 
-def test_labelme_falls_back_on_its_embedded_image(tmp_path):
+def test_labelme_falls_back_to_its_embedded_image(tmp_path):
     data = make.image(tmp_path / "set/b.jpg").read_bytes()
     folder = labelme_with(tmp_path / "set", None, imageData=base64.b64encode(data).decode())
     (folder / "b.jpg").unlink()

@@ -26,7 +26,7 @@ def letters(splits):
 
 DEVKIT = dataset(train="ab", val="c", trainval="abc", test="d")
 TFDS = dataset(train="ab", validation="c", test="d")
-SECRET_TEST = dataset("dog", train="x", val="y", trainval="xy")
+NO_TEST = dataset("dog", train="x", val="y", trainval="xy")
 
 
 @pytest.mark.parametrize(
@@ -42,16 +42,16 @@ SECRET_TEST = dataset("dog", train="x", val="y", trainval="xy")
         ([DEVKIT], {"val_split": "none", "test_split": "none"}, ("ab", None, None)),
         ([DEVKIT], {"val_split": "none", "test_split": "val"}, ("ab", None, "c")),
         ([DEVKIT], {"train_split": "train+test"}, ("abd", "c", None)),
-        ([DEVKIT, SECRET_TEST], {}, ("abx", "cy", "d")),
-        ([DEVKIT, SECRET_TEST], {"train_split": "trainval"}, ("abcxy", None, "d")),
-        ([TFDS, SECRET_TEST], {"train_split": "trainval"}, ("abcxy", None, "d")),
+        ([DEVKIT, NO_TEST], {}, ("abx", "cy", "d")),
+        ([DEVKIT, NO_TEST], {"train_split": "trainval"}, ("abcxy", None, "d")),
+        ([TFDS, NO_TEST], {"train_split": "trainval"}, ("abcxy", None, "d")),
         (
-            [SECRET_TEST, TFDS],
+            [NO_TEST, TFDS],
             {"train_split": "train+val", "test_split": "test"},
             ("xyabc", None, "d"),
         ),
         ([DEVKIT], {"validation": dataset(all="v")}, ("ab", "v", "d")),
-        ([dataset(all="abc")], {"validation": SECRET_TEST}, ("abc", "y", None)),
+        ([dataset(all="abc")], {"validation": NO_TEST}, ("abc", "y", None)),
         ([dataset(all="abc")], {"validation": dataset(test="t")}, ("abc", None, "t")),
         ([dataset(all="abc")], {"val_split": "none"}, ("abc", None, None)),
         ([dataset(all="abc")], {"holdout": 0.0}, ("abc", None, None)),
@@ -63,7 +63,7 @@ def test_which_images_go_where(sources, options, expected):
 
 
 def test_all_parts_share_one_class_list_and_are_described():
-    splits = choose_splits([TFDS], validation=replace(SECRET_TEST, source="more"))
+    splits = choose_splits([TFDS], validation=replace(NO_TEST, source="more"))
     assert (
         splits.train.classes == splits.validation.classes == splits.test.classes == ("cat", "dog")
     )
@@ -73,7 +73,7 @@ def test_all_parts_share_one_class_list_and_are_described():
 
 
 @pytest.mark.parametrize("name", ["all", "train"])
-def test_unsplit_data_has_a_seeded_share_held_out(name):
+def test_unsplit_data_has_a_seeded_fraction_held_out(name):
     source = dataset(**{name: [str(n) for n in range(100)]})
     first, again, other = (choose_splits([source], seed=seed) for seed in (0, 0, 1))
     assert (len(first.train), len(first.validation)) == (85, 15)
@@ -93,7 +93,7 @@ def test_copies_of_one_image_stay_on_one_side():
     ("source", "options", "cause"),
     [
         (DEVKIT, {"train_split": "trian"}, "Did you mean train"),
-        (SECRET_TEST, {"test_split": "test"}, "No labelled split"),
+        (NO_TEST, {"test_split": "test"}, "No labelled split"),
         (dataset(train="a", test="b"), {"val_split": "val"}, "'val'"),
         (dataset(test="a"), {}, "only a test split"),
         (dataset(day="a", night="b"), {}, "day, night"),
@@ -105,7 +105,7 @@ def test_impossible_choices_are_refused(source, options, cause):
         choose_splits([source], **options)
 
 
-def test_validating_on_what_is_trained_on_is_said(tmp_path):
+def test_validating_on_what_is_trained_on_is_reported(tmp_path):
     source = read(make.devkit(tmp_path, train=make.SCENE, val=make.OTHER))
     splits = choose_splits([source], train_split="trainval", val_split="val")
     assert "Of the validation images, 2 are also trained on" in splits.description
@@ -113,7 +113,7 @@ def test_validating_on_what_is_trained_on_is_said(tmp_path):
 
 
 @pytest.mark.parametrize("column", ["crowd", "difficult"])
-def test_training_needs_a_box_that_counts(column):
+def test_training_needs_a_box_that_is_not_ignored(column):
     samples = samples_of(["a", "b"])
     samples = replace(samples, **{column: ~samples.crowd})
     with pytest.raises(UserError, match="only crowd regions and difficult boxes"):
@@ -124,7 +124,7 @@ def test_training_needs_a_box_that_counts(column):
     ("choose", "source", "name", "expected"),
     [
         (evaluation_split, DEVKIT, None, ("test", "d")),
-        (evaluation_split, SECRET_TEST, None, ("val", "y")),
+        (evaluation_split, NO_TEST, None, ("val", "y")),
         (evaluation_split, dataset(all="ab"), None, ("all", "ab")),
         (evaluation_split, TFDS, "val+test", ("validation+test", "cd")),
         (training_split, DEVKIT, None, ("train", "ab")),
@@ -132,16 +132,16 @@ def test_training_needs_a_box_that_counts(column):
     ],
 )
 def test_one_split_for_a_command(choose, source, name, expected):
-    found, samples = choose(source, name)
-    assert (found, "".join(samples.ids)) == expected
+    chosen, samples = choose(source, name)
+    assert (chosen, "".join(samples.ids)) == expected
 
 
-def test_split_data_can_have_a_share_of_its_training_images_held_out():
+def test_split_data_can_have_a_fraction_of_its_training_images_held_out():
     source = dataset(train="abcdef", val="gh", test="i")
     options = {"val_split": "holdout", "holdout": 0.25, "train_split": "train+val"}
     train, held, test = letters(choose_splits([source], **options))
     assert (len(held), sorted(train + held), test) == (2, list("abcdefgh"), "i")
-    own = dataset(train="ab", holdout="c")
-    assert letters(choose_splits([own], val_split="holdout")) == ("ab", "c", None)
+    named_holdout = dataset(train="ab", holdout="c")
+    assert letters(choose_splits([named_holdout], val_split="holdout")) == ("ab", "c", None)
     with pytest.raises(UserError, match="above 0"):
         choose_splits([source], val_split="holdout", holdout=0)

@@ -1,4 +1,4 @@
-"""Sets prepared by TFDS itself, with the features and conversions of its stock builders."""
+"""Sets prepared by TFDS itself, with the features and conversions of its built-in builders."""
 
 import json
 import shutil
@@ -153,7 +153,7 @@ def test_a_split_without_labels_cannot_be_chosen():
         choose_splits([dataset], test_split="test")
 
 
-def test_tfrecord_reads_alike_from_its_folder(copy):
+def test_tfrecord_reads_the_same_from_its_folder(copy):
     from array_record.python.array_record_module import ArrayRecordReader
     from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -171,7 +171,7 @@ def test_tfrecord_reads_alike_from_its_folder(copy):
     )
     [shard] = copy.glob("*train.tfrecord*")
     shard.write_bytes(shard.read_bytes()[:-100])
-    refused(copy, shard, "cut short")
+    refused(copy, shard, "truncated")
 
 
 def test_damaged_and_missing_shards_are_refused(copy):

@@ -11,7 +11,7 @@ def parents_by_name(tree):
     }
 
 
-def written(folder, name, text):
+def write(folder, name, text):
     (folder / name).write_bytes(text.encode())
     return folder / name
 
@@ -26,7 +26,7 @@ def written(folder, name, text):
     ],
 )
 def test_every_form_gives_the_same_tree(tmp_path, name, text):
-    tree = read_tree(written(tmp_path, name, text), concepts=["no", "007", "kärry"])
+    tree = read_tree(write(tmp_path, name, text), concepts=["no", "007", "kärry"])
     expected = {
         "animal": None,
         "kärry": None,
@@ -52,7 +52,7 @@ def test_every_form_gives_the_same_tree(tmp_path, name, text):
 )
 def test_refusals_name_the_cause(tmp_path, name, text, message):
     with pytest.raises(UserError, match=message):
-        read_tree(written(tmp_path, name, text), concepts=["cat"])
+        read_tree(write(tmp_path, name, text), concepts=["cat"])
 
 
 def test_a_concept_takes_the_path_that_adds_the_fewest_edges():

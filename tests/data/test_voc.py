@@ -58,12 +58,12 @@ def test_an_incomplete_object_is_refused(xml, cause, tmp_path):
 @pytest.mark.parametrize(
     "tags", ["b.jpg</filename>", "a</filename>", "a.jpg</filename><path>C:\\me\\a.jpg</path>"]
 )
-def test_the_stem_of_the_xml_file_beats_its_filename(tags, tmp_path):
+def test_the_stem_of_the_xml_file_overrides_its_filename(tags, tmp_path):
     make.edit(make.voc(tmp_path) / "a.xml", "a.jpg</filename>", tags)
     expect(tmp_path, repairs={"stale_picture_name": 1})
 
 
-def test_filenames_serve_when_no_stem_matches(tmp_path):
+def test_filenames_are_used_when_no_stem_matches(tmp_path):
     for path in make.label_files(make.voc(tmp_path)):
         path.rename(path.with_stem(f"label_{path.stem}"))
     expect(tmp_path)
@@ -111,21 +111,21 @@ def test_lists_may_name_files_and_images_without_labels(tmp_path):
     assert dataset.findings.counts == {"no_label_file": 1, "missing_picture": 1}
 
 
-def test_a_list_of_nothing_labelled_is_refused(tmp_path):
+def test_a_list_with_no_labelled_image_is_refused(tmp_path):
     make.write(make.devkit(tmp_path, train=SCENE) / "ImageSets/Main/val.txt", "x\ny\n")
     refused(tmp_path, "val.txt", "none of its images has an XML file")
 
 
-def test_two_years_are_one_source_and_a_secret_test_set_is_left_out(tmp_path):
+def test_two_years_are_one_source_and_an_unlabelled_test_set_is_left_out(tmp_path):
     make.devkit(tmp_path / "VOC2007", trainval=SCENE, test=OTHER)
-    late = make.devkit(tmp_path / "VOC2012", trainval={"f": SCENE["a"]}, test={"g": SCENE["b"]})
-    make.write(late / "ImageSets/Main/test.txt", "g\nh\n")
+    voc2012 = make.devkit(tmp_path / "VOC2012", trainval={"f": SCENE["a"]}, test={"g": SCENE["b"]})
+    make.write(voc2012 / "ImageSets/Main/test.txt", "g\nh\n")
     dataset = read(tmp_path)
     assert make.scenes_of(dataset) == {"trainval": {**SCENE, "f": SCENE["a"]}, "test": OTHER}
-    assert (dataset.default_metric, read(late).default_metric) == ("voc07", "voc")
+    assert (dataset.default_metric, read(voc2012).default_metric) == ("voc07", "voc")
 
 
-def test_folders_of_any_name_pair_by_nearness_and_ids_stay_unique(tmp_path):
+def test_folders_of_any_name_pair_by_nearest_path_and_ids_stay_unique(tmp_path):
     for batch in ("day1", "day2"):
         make.images(tmp_path / batch / "shots", SCENE)
         for stem, objects in SCENE.items():
@@ -134,7 +134,7 @@ def test_folders_of_any_name_pair_by_nearness_and_ids_stay_unique(tmp_path):
     assert samples.ids == [f"day{n}/shots/{stem}.jpg" for n in (1, 2) for stem in SCENE]
 
 
-def test_a_folder_named_train_among_others_is_no_split(tmp_path):
+def test_a_folder_named_train_among_others_is_not_a_split(tmp_path):
     make.voc(tmp_path / "train")
     make.voc(tmp_path / "bus", OTHER)
     expect(tmp_path, {**SCENE, **OTHER})

@@ -43,7 +43,7 @@ def test_polygons_are_decided_row_by_row(tmp_path):
         ("1 .5 .5 .2", "4 of the 5 values"),
         ("1,.5,.5,.2,.2", "spaces must separate"),
         ("dog .5 .5 .2 .2", "the class is 'dog'"),
-        ("0.5 .5 .5 .2 .2", "whole number"),
+        ("0.5 .5 .5 .2 .2", "an integer"),
         ("1 .5 nan .2 .2", "'nan'"),
         ("2 .5 .5 .2 .2", "class 2 is not among the 2 listed"),
     ],
@@ -125,7 +125,7 @@ def test_a_path_with_no_match_or_two_is_refused(root):
     refused(path, "data.yaml, train", root.parent / "train/images", root / "train/images")
     make.write(path, f"{NAMES}train: /gone/images/train\n")
     (root / "train").mkdir()
-    refused(path, "several paths fit", root / "images/train", root / "train")
+    refused(path, "several paths match", root / "images/train", root / "train")
 
 
 @pytest.mark.parametrize(

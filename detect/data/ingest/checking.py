@@ -1,4 +1,4 @@
-"""The report on a data set: what was read, repaired, noticed and refused."""
+"""Reports what reading a data set found, repaired, noted and refused."""
 
 from collections.abc import Mapping
 from itertools import combinations
@@ -9,7 +9,7 @@ import numpy as np
 
 from detect.common.text import pluralise
 from detect.data.duplicates import shared_images
-from detect.data.ingest.findings import EXAMPLES, NOTES, REPAIRS, list_errors
+from detect.data.ingest.findings import MAX_EXAMPLES, NOTES, REPAIRS, format_errors
 from detect.data.ingest.reading import Refused, read
 from detect.data.names import role
 from detect.data.samples import Dataset, Samples
@@ -18,7 +18,7 @@ Report = dict[str, Any]
 
 
 def inspect(source: str | Path, **options: Any) -> Report:
-    """Reads a source with the options of `read`, and reports refusals in place of raising them."""
+    """Reads a source with the options of `read`, and reports refusals instead of raising them."""
     try:
         return check(read(source, **options))
     except Refused as refusal:
@@ -26,7 +26,7 @@ def inspect(source: str | Path, **options: Any) -> Report:
 
 
 def check(dataset: Dataset) -> Report:
-    """The report as plain JSON. Counts are after repairs, and include difficult boxes."""
+    """Returns the report as plain JSON. Counts are after repairs, and include difficult boxes."""
     findings = dataset.findings
     return {
         "source": dataset.source,
@@ -42,7 +42,7 @@ def check(dataset: Dataset) -> Report:
     }
 
 
-def _counts(samples: Samples, labels: np.ndarray) -> dict[str, int]:
+def _class_counts(samples: Samples, labels: np.ndarray) -> dict[str, int]:
     counts = np.bincount(labels[labels >= 0], minlength=len(samples.classes))
     return dict(zip(samples.classes, counts.tolist(), strict=True))
 
@@ -52,76 +52,79 @@ def _summary(samples: Samples) -> Report:
     summary = {
         "images": len(samples),
         "boxes": len(samples.boxes),
-        "boxes_per_class": _counts(samples, samples.labels),
+        "boxes_per_class": _class_counts(samples, samples.labels),
         "background": int(((np.diff(samples.offsets) == 0) & ~labelled).sum()),
         "difficult": int(samples.difficult.sum()),
         "crowd": int(samples.crowd.sum()),
         "most_boxes": int(np.diff(samples.offsets).max(initial=0)),
     }
     if labelled.any():
-        summary["images_per_class"] = _counts(samples, samples.image_labels)
+        summary["images_per_class"] = _class_counts(samples, samples.image_labels)
     return summary
 
 
 def _overlaps(splits: Mapping[str, Samples]) -> list[Report]:
-    """Shared images, between splits that are meant to be apart."""
-    found = []
-    for first, second in combinations(filter(role, splits), 2):
-        roles = {role(first), role(second)}
+    """Finds the images that are shared by splits that should be disjoint."""
+    overlaps = []
+    for pair in combinations(filter(role, splits), 2):
+        roles = {role(name) for name in pair}
         if len(roles) == 2 and ("trainval" not in roles or "test" in roles):
-            rows = shared_images(splits[first], splits[second])
-            names = splits[second].pictures or splits[second].ids
-            if len(rows):
-                examples = [str(names[row]) for row in rows[:EXAMPLES]]
-                found.append({"splits": [first, second], "images": len(rows), "examples": examples})
-    return found
+            first, second = (splits[name] for name in pair)
+            if len(rows := shared_images(first, second)):
+                names = second.pictures or second.ids
+                examples = [str(names[row]) for row in rows[:MAX_EXAMPLES]]
+                overlaps.append({"splits": list(pair), "images": len(rows), "examples": examples})
+    return overlaps
 
 
 def _untrained_classes(dataset: Dataset) -> list[str]:
-    """The classes that validation or test has and training lacks."""
+    """Returns the classes that occur in validation or test but not in training."""
 
     def used(*roles: str) -> set[int]:
         splits = [samples for name, samples in dataset.splits.items() if role(name) in roles]
-        return {int(x) for s in splits for x in np.union1d(s.labels, s.image_labels) if x >= 0}
+        return {label for samples in splits for label in samples.used_labels}
 
     trained = used("train") or used("trainval")
     return [dataset.classes[x] for x in sorted(used("val", "test") - trained)] if trained else []
 
 
 def describe(report: Report) -> str:
-    """A report as text for people."""
+    """Formats a report as text."""
     sections = []
     if report["splits"]:
         title = f"{report['source']}: {pluralise(len(report['classes']), 'class')}"
-        sections.append([title + (f", read as {report['format']}" if report["format"] else "")])
-        sections.append(_table(report))
+        if report["format"]:
+            title += f", read as {report['format']}"
+        sections += [[title], _format_table(report)]
     for title, key, meanings in (("Repaired:", "repairs", REPAIRS), ("Noted:", "notes", NOTES)):
         lines = []
         for kind, count in report[key].items():
-            lines += _finding(count, meanings[kind], report["examples"][kind])
+            lines += _format_finding(count, meanings[kind], report["examples"][kind])
         sections.append([title, *lines] if lines else [])
     lines = []
     for overlap in report["overlap"]:
-        meaning = "images in both {} and {}, which flatters scores".format(*overlap["splits"])
-        lines += _finding(overlap["images"], meaning, overlap["examples"])
+        meaning = "images in both {} and {}, which inflates scores".format(*overlap["splits"])
+        lines += _format_finding(overlap["images"], meaning, overlap["examples"])
     if classes := report["untrained_classes"]:
-        lines += _finding(len(classes), "classes with no example in training", classes)
+        lines += _format_finding(len(classes), "classes with no example in training", classes)
     sections.append(["Warnings:", *lines] if lines else [])
-    sections.append(["Refused:\n  " + list_errors(report["errors"])] if report["errors"] else [])
+    if report["errors"]:
+        sections.append(["Refused:\n  " + format_errors(report["errors"])])
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 
-def _finding(count: int, meaning: str, examples: list[str]) -> list[str]:
+def _format_finding(count: int, meaning: str, examples: list[str]) -> list[str]:
     return [f"  {count:>7,}  {meaning}", *(f"             {example}" for example in examples)]
 
 
-def _table(report: Report) -> list[str]:
+def _format_table(report: Report) -> list[str]:
     splits = report["splits"].values()
     per_class = [split.get("images_per_class", split["boxes_per_class"]) for split in splits]
-    totals = ("images", "background", "boxes", "difficult", "crowd")
-    counts = [(key, [split[key] for split in splits]) for key in totals]
-    counts = [(key, values) for key, values in counts if any(values)]
-    counts += [(f"  {name}", [found[name] for found in per_class]) for name in report["classes"]]
-    rows = [["", *report["splits"]], *([key, *(f"{n:,}" for n in ns)] for key, ns in counts)]
+    rows = [["", *report["splits"]]]
+    for key in ("images", "background", "boxes", "difficult", "crowd"):
+        if any(split[key] for split in splits):
+            rows.append([key, *(f"{split[key]:,}" for split in splits)])
+    for name in report["classes"]:
+        rows.append([f"  {name}", *(f"{counts[name]:,}" for counts in per_class)])
     first, *widths = (max(map(len, column)) + 2 for column in zip(*rows, strict=True))
     return [f"  {row[0]:<{first}}" + "".join(map(str.rjust, row[1:], widths)) for row in rows]

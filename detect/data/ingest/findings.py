@@ -1,4 +1,4 @@
-"""What reading a data set repaired, noticed and refused."""
+"""Collects the repairs, notes and errors from reading a data set."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,27 +7,27 @@ from dataclasses import dataclass, field
 
 from detect.errors import UserError
 
-EXAMPLES = 3
-ERRORS_SHOWN = 50
+MAX_EXAMPLES = 3
+MAX_ERRORS_SHOWN = 50
 
 REPAIRS = {
-    "missing_picture": "labels left out because their image is gone",
+    "missing_picture": "labels left out because their image is missing",
     "unreadable_picture": "images left out because they cannot be read",
-    "stale_picture_name": "labels that name another file or folder, matched by their own name",
+    "stale_picture_name": "labels that name another file or folder, matched by file stem",
     "moved_path": "paths that do not exist, found beside the file that lists them",
     "missing_size": "missing sizes taken from the image",
-    "rescaled_boxes": "images of another size than stated, with their boxes rescaled",
-    "wrong_size": "images of another size than stated, with their boxes kept",
-    "rotated_picture": "images turned upright by their EXIF tag",
-    "rotated_boxes": "images whose boxes were turned with them",
+    "rescaled_boxes": "images whose stated size is wrong, with their boxes rescaled",
+    "wrong_size": "images whose stated size is wrong, with their boxes kept",
+    "rotated_picture": "images rotated upright by their EXIF tag",
+    "rotated_boxes": "images whose boxes were rotated with them",
     "16_bit_picture": "16-bit images scaled to 8 bits",
     "class_case": "labels matched to a class that differs only in case",
     "other_class": "labels left out because their class was not asked for",
-    "shape_to_box": "polygons and other shapes replaced by the box around them",
+    "shape_to_box": "polygons and other shapes replaced by their bounding boxes",
     "shape_without_area": "points, lines and tags left out",
     "swapped_corners": "boxes with swapped corners put in order",
     "clipped_box": "boxes clipped to the image",
-    "empty_box": "boxes of no area removed",
+    "empty_box": "boxes of zero area removed",
     "outside_box": "boxes outside the image removed",
     "duplicate_box": "duplicate boxes removed",
 }
@@ -38,7 +38,7 @@ NOTES = {
     "unlabelled_split": "splits left out because they have no labels",
     "ignored_file": "files that hold no boxes in a known format",
     "dark_picture": "16-bit images that are nearly black in 8 bits; stretch their range",
-    "similar_classes": "groups of classes that differ only in case, kept apart",
+    "similar_classes": "groups of classes that differ only in case, kept separate",
     "unnamed_classes": "classes known only by number; list their names in classes.txt",
     "absent_class": "classes that were asked for and are not in the data",
 }
@@ -63,7 +63,7 @@ class Findings:
     def add(self, kind: str, example: object, count: int = 1) -> None:
         self.counts[kind] += count
         examples = self.examples.setdefault(kind, [])
-        if len(examples) < EXAMPLES and str(example) not in examples:
+        if len(examples) < MAX_EXAMPLES and str(example) not in examples:
             examples.append(str(example))
 
     def refuse(self, message: str) -> None:
@@ -71,15 +71,16 @@ class Findings:
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
-        """Records a `UserError` and carries on, so that one run shows every mistake."""
+        """Records a `UserError` and continues, so that one run shows every mistake."""
         try:
             yield
         except UserError as error:
             self.refuse(str(error))
 
 
-def list_errors(errors: list[str]) -> str:
-    """One refusal a line, up to what a person will read."""
-    more = len(errors) - ERRORS_SHOWN
-    last = [f"... and {more:,} more, which `detect check --json` lists."] if more > 0 else []
-    return "\n  ".join(errors[:ERRORS_SHOWN] + last)
+def format_errors(errors: list[str]) -> str:
+    """Formats errors one per line, up to `MAX_ERRORS_SHOWN` of them."""
+    lines = errors[:MAX_ERRORS_SHOWN]
+    if more := len(errors) - len(lines):
+        lines.append(f"... and {more:,} more, which `detect check --json` lists.")
+    return "\n  ".join(lines)

@@ -1,4 +1,4 @@
-"""What a source's folders add to its annotations: images, splits and background."""
+"""Completes annotations from the folder layout: image files, splits and background images."""
 
 import re
 from collections import Counter, defaultdict
@@ -12,22 +12,22 @@ from detect.data.names import UNSPLIT, portable, role, split_of_file, split_of_f
 ONE_FILE_PER_IMAGE = ("voc", "labelme", "yolo")
 
 
-def attach_images(draft: RawDataset, folder: Folder, findings: Findings) -> ImageIndex | None:
-    """Gives the entries their images. Returns all that were in reach of per-image labels."""
-    entries = draft.entries
-    if draft.format not in ONE_FILE_PER_IMAGE:
-        folder.find(entries, findings)
+def attach_images(dataset: RawDataset, folder: Folder, findings: Findings) -> ImageIndex | None:
+    """Finds each record's image file. For per-image label files, returns the index it searched."""
+    raw_images = dataset.images
+    if dataset.format not in ONE_FILE_PER_IMAGE:
+        folder.find(raw_images, findings)
         return None
-    stems = [str(entry.id) for entry in entries]
-    images = folder.images_for(stems)
-    if not any(map(images.has, stems)):  # The label files are named in some other way.
-        folder.find([entry for entry in entries if entry.name], findings)
-        return images
-    images.pair(entries, findings)
-    for entry in entries:
-        if entry.name and isinstance(entry.image, Path) and _is_stale(entry.name, entry.image):
-            findings.add("stale_picture_name", entry)
-    return images
+    stems = [str(raw.id) for raw in raw_images]
+    index = folder.index_for(stems)
+    if not any(map(index.has, stems)):  # The label files are named in some other way.
+        folder.find([raw for raw in raw_images if raw.name], findings)
+        return index
+    index.pair(raw_images, findings)
+    for raw in raw_images:
+        if raw.name and isinstance(raw.image, Path) and _is_stale(raw.name, raw.image):
+            findings.add("stale_picture_name", raw)
+    return index
 
 
 def _is_stale(name: str, image: Path) -> bool:
@@ -36,133 +36,133 @@ def _is_stale(name: str, image: Path) -> bool:
 
 
 def split_by_names(
-    draft: RawDataset, folder: Folder, images: ImageIndex | None, findings: Findings
+    dataset: RawDataset, folder: Folder, index: ImageIndex | None, findings: Findings
 ) -> None:
-    """Splits the entries by the names of their files and folders, and adds the background."""
+    """Assigns splits from the names of files and folders, and adds the background images."""
     root = folder.root
     by_file: dict[Path | str, str | None] = {}
-    for entry in draft.entries:
-        if entry.origin not in by_file:
-            origin = Path(entry.origin)
-            named = draft.format not in ONE_FILE_PER_IMAGE and split_of_file(origin.name)
-            by_file[entry.origin] = named or split_of_path(origin.parent, root)
-        split = by_file[entry.origin]
-        if not split and isinstance(entry.image, Path):
-            split = split_of_path(entry.image.parent, folder.images or root)
-        entry.splits = entry.splits or ((split,) if split else ())
-    if images:
-        draft.entries += background(draft.entries, images, split_of_folder(root.name))
-    account_for_rest(draft, folder, images or folder.inside, findings)
+    for raw in dataset.images:
+        if raw.origin not in by_file:
+            origin = Path(raw.origin)
+            named = None if dataset.format in ONE_FILE_PER_IMAGE else split_of_file(origin.name)
+            by_file[raw.origin] = named or split_of_path(origin.parent, root)
+        split = by_file[raw.origin]
+        if not split and isinstance(raw.image, Path):
+            split = split_of_path(raw.image.parent, folder.image_dir or root)
+        if split and not raw.splits:
+            raw.splits = (split,)
+    if index:
+        dataset.images += background_images(dataset.images, index, split_of_folder(root.name))
+    report_unused_images(dataset, folder, index or folder.inside, findings)
 
 
-def background(
-    entries: list[RawImage], images: ImageIndex, only: str | None = None
+def background_images(
+    raw_images: list[RawImage], index: ImageIndex, only: str | None = None
 ) -> list[RawImage]:
-    """An entry for each image with no label file, if its neighbours show what split it is in.
+    """Returns a record for each image with no label file, if its neighbours agree on the splits.
 
-    `only` is the split that the whole source is named for. A folder of images that is not
-    named for it holds other splits' too, and these must not be taken for background.
+    `only` is the split that the whole source is named for. An image folder that is not named for
+    it also holds the images of other splits, which must not become background.
     """
-    splits, taken = defaultdict(set), set()
-    for entry in entries:
-        if isinstance(entry.image, Path):
-            splits[entry.image.parent].add(entry.splits)
-            taken.add(entry.image)
-    homes = {
-        home: found.pop()
-        for home, found in splits.items()
-        if len(found) == 1 and (not only or only in map(split_of_folder, home.parts))
-    }
-    rest = (path for path in images.paths if path not in taken and path.parent in homes)
-    return [RawImage.background(path, homes[path.parent]) for path in rest]
+    splits, used = defaultdict(set), set()
+    for raw in raw_images:
+        if isinstance(raw.image, Path):
+            splits[raw.image.parent].add(raw.splits)
+            used.add(raw.image)
+    agreed = {}
+    for parent, options in splits.items():
+        if len(options) == 1 and (not only or only in map(split_of_folder, parent.parts)):
+            agreed[parent] = options.pop()
+    rest = (path for path in index.paths if path not in used and path.parent in agreed)
+    return [RawImage.background(path, agreed[path.parent]) for path in rest]
 
 
-def account_for_rest(
-    draft: RawDataset, folder: Folder, images: ImageIndex, findings: Findings
+def report_unused_images(
+    dataset: RawDataset, folder: Folder, index: ImageIndex, findings: Findings
 ) -> None:
-    """Counts the images that are in no entry, and refuses a split that has nothing else."""
-    taken = {entry.image for entry in draft.entries}
-    roles = {role(split) for entry in draft.entries for split in entry.splits}
+    """Counts the unused image files, and refuses a split with no labels unless it is test."""
+    used = {raw.image for raw in dataset.images}
+    roles = {role(split) for raw in dataset.images for split in raw.splits}
     unlabelled = {}
-    for path in images.paths:
-        if path not in taken:
+    for path in index.paths:
+        if path not in used:
             split = split_of_path(path.parent, folder.root)
             if split and roles and role(split) not in roles:
                 unlabelled[split] = path.parent
             else:
                 findings.add("unlisted", path)
-    for split, home in unlabelled.items():
+    for split, parent in unlabelled.items():
         if role(split) == "test":
-            findings.add("unlabelled_split", home)
+            findings.add("unlabelled_split", parent)
         else:
             findings.refuse(
-                f"{home}: the split {split} has images, but no labels under {folder.root}. Add "
+                f"{parent}: the split {split} has images, but no labels under {folder.root}. Add "
                 "them, or move the folder away."
             )
 
 
-def settle(draft: RawDataset, folder: Folder, findings: Findings, *, pixels: bool) -> None:
-    """Leaves every entry in a split, with its image and with an id of its own there."""
-    _name_the_rest(draft.entries)
+def finish_splits(dataset: RawDataset, folder: Folder, findings: Findings, *, pixels: bool) -> None:
+    """Gives each record a split and a unique id in it, and drops those with no image."""
+    _assign_default_split(dataset.images)
     splits = defaultdict(list)
-    for entry in draft.entries:
-        for split in entry.splits:
-            splits[split].append(entry)
+    for raw in dataset.images:
+        for split in raw.splits:
+            splits[split].append(raw)
 
-    def is_lost(entry: RawImage) -> bool:
-        return not entry.image and (pixels or not entry.size)
+    def is_missing(raw: RawImage) -> bool:
+        return not raw.image and (pixels or not raw.size)
 
-    for split, entries in splits.items():
-        lost = [entry for entry in entries if is_lost(entry)]
-        labelled = any(entry.objects or entry.label for entry in entries)
+    for split, members in splits.items():
+        missing = [raw for raw in members if is_missing(raw)]
+        labelled = any(raw.objects or raw.label for raw in members)
         if role(split) == "test" and len(splits) > 1 and not labelled:
-            findings.add("unlabelled_split", entries[0].origin)
-            for entry in entries:
-                entry.splits = tuple(other for other in entry.splits if other != split)
-        elif len(lost) > len(entries) / 2:
+            findings.add("unlabelled_split", members[0].origin)
+            for raw in members:
+                raw.splits = tuple(other for other in raw.splits if other != split)
+        elif len(missing) > len(members) / 2:
             findings.refuse(
-                f"{lost[0]}: its image is missing, as are {len(lost)} of the {len(entries)} in "
-                f"the split {split}. Looked {folder.searched}; name their folder with --images."
+                f"{missing[0]}: its image is missing, as are {len(missing)} of the {len(members)} "
+                f"in the split {split}. Looked {folder.searched}; name their folder with --images."
             )
         else:
-            named = draft.format not in ONE_FILE_PER_IMAGE
-            _refuse_repeats([entry for entry in entries if entry.image or named], findings)
-            _make_ids_unique(entries, folder.root)
-    for entry in draft.entries:
-        if entry.splits and is_lost(entry):
-            findings.add("missing_picture", entry)
-    draft.entries = [entry for entry in draft.entries if entry.splits and not is_lost(entry)]
+            by_name = dataset.format not in ONE_FILE_PER_IMAGE
+            _refuse_duplicates([raw for raw in members if raw.image or by_name], findings)
+            _make_ids_unique(members, folder.root)
+    for raw in dataset.images:
+        if raw.splits and is_missing(raw):
+            findings.add("missing_picture", raw)
+    dataset.images = [raw for raw in dataset.images if raw.splits and not is_missing(raw)]
 
 
-def _name_the_rest(entries: list[RawImage]) -> None:
-    """Names the split of the entries that have none."""
-    if not (rest := [entry for entry in entries if not entry.splits]):
+def _assign_default_split(raw_images: list[RawImage]) -> None:
+    """Assigns a split to the records that have none."""
+    if not (unassigned := [raw for raw in raw_images if not raw.splits]):
         return
-    roles = {role(split) for entry in entries for split in entry.splits}
-    if roles <= {"train"}:  # Among `bus` and `car`, a folder named `train` is no split.
-        rest, name = entries, UNSPLIT
+    roles = {role(split) for raw in raw_images for split in raw.splits}
+    if roles <= {"train"}:  # Among `bus` and `car`, a folder named `train` is not a split.
+        unassigned, name = raw_images, UNSPLIT
     else:
         name = "other" if roles & {"train", "trainval"} else "train"
-    for entry in rest:
-        entry.splits = (name,)
+    for raw in unassigned:
+        raw.splits = (name,)
 
 
-def _refuse_repeats(entries: list[RawImage], findings: Findings) -> None:
+def _refuse_duplicates(raw_images: list[RawImage], findings: Findings) -> None:
     first: dict[object, RawImage] = {}
-    for entry in entries:
-        key = entry.image or (entry.id, entry.name)
-        if (other := first.setdefault(key, entry)).origin != entry.origin:
+    for raw in raw_images:
+        key = raw.image or (raw.id, raw.name)
+        if (other := first.setdefault(key, raw)).origin != raw.origin:
             findings.refuse(
-                f"{other.origin} and {entry.origin} both label {entry.image or entry.name}. "
+                f"{other.origin} and {raw.origin} both label {raw.image or raw.name}. "
                 "Give the path of just one of them, or of its folder."
             )
             return
 
 
-def _make_ids_unique(entries: list[RawImage], root: Path) -> None:
-    """Images that share an id, as `a/1.jpg` and `b/1.jpg` do, go by their paths."""
-    counts = Counter(entry.id for entry in entries)
-    for entry in entries:
-        if counts[entry.id] > 1:
-            path = entry.image if isinstance(entry.image, Path) else portable(entry.name)
-            entry.id = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+def _make_ids_unique(raw_images: list[RawImage], root: Path) -> None:
+    """Replaces ids that images share, as `a/1.jpg` and `b/1.jpg` do, by the images' paths."""
+    counts = Counter(raw.id for raw in raw_images)
+    for raw in raw_images:
+        if counts[raw.id] > 1:
+            path = raw.image if isinstance(raw.image, Path) else portable(raw.name)
+            raw.id = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()

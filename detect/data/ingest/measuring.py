@@ -1,55 +1,55 @@
-"""Checking every image of a source before training, and learning its size."""
+"""Checks every image of a source before training, and reads its size."""
 
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from detect.common.progress import track
-from detect.data.images import Header, measure
+from detect.data.images import Header, read_header
 from detect.data.ingest.findings import Findings
 from detect.data.ingest.raw import RawImage
 from detect.errors import UserError
 
-_CHUNK = 256
-_QUICK = 200e-6  # Seconds an image. Below this, the time goes to Python and not to waiting.
+_CHUNK_SIZE = 256
+_FAST_SECONDS = 200e-6  # Per image. Below this, the time goes to Python rather than to I/O.
 
 
 def measure_images(
-    entries: list[RawImage], findings: Findings, *, pixels: bool, skip_unreadable: bool
+    raw_images: list[RawImage], findings: Findings, *, pixels: bool, skip_unreadable: bool
 ) -> list[RawImage]:
-    """The entries that can be used, each with its header. Without `pixels`, a stated size does."""
-    results = track(_measure_all(entries), "Checking images", len(entries))
-    for entry, result in zip(entries, results, strict=True):
+    """Reads headers and returns the usable records. Without `pixels`, a stated size suffices."""
+    results = track(_measure_all(raw_images), "Checking images", len(raw_images))
+    for raw, result in zip(raw_images, results, strict=True):
         if isinstance(result, Header):
-            entry.header = result
-        elif entry.size and not pixels:
-            entry.header = Header(entry.size)
+            raw.header = result
+        elif raw.size and not pixels:
+            raw.header = Header(raw.size)
         elif skip_unreadable:
-            findings.add("unreadable_picture", entry.image)
+            findings.add("unreadable_picture", raw.image)
         else:
             findings.refuse(f"{result} Replace it, or pass --config.data.skip_unreadable=True.")
-    return [entry for entry in entries if entry.header]
+    return [raw for raw in raw_images if raw.header]
 
 
-def _measure_all(entries: list[RawImage]) -> Iterator[Header | UserError | None]:
-    """Threads hide a slow disk and share out decoding, but halve the speed on cached JPEGs.
+def _measure_all(raw_images: list[RawImage]) -> Iterator[Header | UserError | None]:
+    """Reads headers in chunks, using threads only if a chunk's first few images are slow.
 
-    So each chunk goes to them only if its first few images are slow.
+    Threads hide a slow disk and parallelise decoding, but halve the speed on cached JPEGs.
     """
     with ThreadPoolExecutor() as pool:
-        for start in range(0, len(entries), _CHUNK):
+        for start in range(0, len(raw_images), _CHUNK_SIZE):
             began = time.perf_counter()
-            first = [_try_measure(entry) for entry in entries[start : start + 8]]
-            quick = time.perf_counter() - began < _QUICK * len(first)
-            rest = entries[start + len(first) : start + _CHUNK]
+            first = [_try_measure(raw) for raw in raw_images[start : start + 8]]
+            fast = time.perf_counter() - began < _FAST_SECONDS * len(first)
+            rest = raw_images[start + len(first) : start + _CHUNK_SIZE]
             yield from first
-            yield from map(_try_measure, rest) if quick else pool.map(_try_measure, rest)
+            yield from map(_try_measure, rest) if fast else pool.map(_try_measure, rest)
 
 
-def _try_measure(entry: RawImage) -> Header | UserError | None:
-    if entry.header or not entry.image:
-        return entry.header
+def _try_measure(raw: RawImage) -> Header | UserError | None:
+    if raw.header or not raw.image:
+        return raw.header
     try:
-        return measure(entry.image)
+        return read_header(raw.image)
     except UserError as error:
         return error

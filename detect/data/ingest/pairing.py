@@ -1,4 +1,4 @@
-"""Finding the image that belongs to each label."""
+"""Finds the image file that belongs to each annotation."""
 
 import os
 import unicodedata
@@ -14,8 +14,8 @@ from detect.data.ingest.raw import RawImage
 from detect.data.names import (
     IMAGE_WORDS,
     LABEL_WORDS,
+    folder_key,
     is_image,
-    place,
     portable,
     role,
     split_of_folder,
@@ -27,7 +27,7 @@ from detect.data.parsing import walk
 
 
 class ImageIndex:
-    """EncodedImage files, found by the names that labels give them. Suffixes need not agree."""
+    """Image files, looked up by the names that annotations give them. Suffixes need not agree."""
 
     def __init__(self, paths: Sequence[Path], root: Path):
         self.paths = paths
@@ -39,58 +39,61 @@ class ImageIndex:
     def has(self, name: str) -> bool:
         return _key(name) in self._by_stem
 
-    def find(self, entries: Sequence[RawImage], findings: Findings) -> None:
-        """Gives each entry that has no image yet the one that its `name` fits best."""
+    def find(self, raw_images: Sequence[RawImage], findings: Findings) -> None:
+        """Assigns to each record without an image the file that best matches its `name`."""
         claims = defaultdict(list)
-        for entry in entries:
-            if not entry.image:
-                _give(entry, self._fitting(entry), findings)
-            claims[entry.origin, entry.image].append(entry)
-        # With `a/1.jpg` gone, its entry must not take `b/1.jpg` from the entry that names it.
-        for (_, image), rivals in claims.items():
-            if len(rivals) > 1 and isinstance(image, Path):
-                tails = [_shared_tail(image, portable(rival.name)) for rival in rivals]
-                for rival, tail in zip(rivals, tails, strict=True):
-                    rival.image = image if tail == max(tails) else None
+        for raw in raw_images:
+            if not raw.image:
+                _assign_nearest(raw, self._candidates(raw), findings)
+            claims[raw.origin, raw.image].append(raw)
+        # If `a/1.jpg` is missing, its record must not take `b/1.jpg` from the one that names it.
+        for (_, image), claimants in claims.items():
+            if len(claimants) > 1 and isinstance(image, Path):
+                tails = [_shared_tail(image, portable(raw.name)) for raw in claimants]
+                for raw, tail in zip(claimants, tails, strict=True):
+                    raw.image = image if tail == max(tails) else None
 
-    def pair(self, entries: Sequence[RawImage], findings: Findings) -> None:
-        """Gives the entry of each label file the image with that file's stem.
+    def pair(self, raw_images: Sequence[RawImage], findings: Findings) -> None:
+        """Pairs each label file with the image that has the same stem.
 
-        It is the one in the same folder or its twin (`labels` and `images`), or else the
-        nearest that no label has claimed in that way.
+        It prefers the same folder or the parallel one (`images` for `labels`). Otherwise it takes
+        the nearest image that no label file has claimed in that way.
         """
-        origins = [Path(entry.origin) for entry in entries]
-        keys = [(place(origin.parent), _key(origin.stem)) for origin in origins]
-        twins: dict[tuple, list[Path]] = {key: [] for key in keys}
-        free: dict[str, list[Path]] = defaultdict(list)
+        origins = [Path(raw.origin) for raw in raw_images]
+        keys = [(folder_key(origin.parent), _key(origin.stem)) for origin in origins]
+        parallel: dict[tuple, list[Path]] = {key: [] for key in keys}
+        unclaimed: dict[str, list[Path]] = defaultdict(list)
         for stem, paths in self._by_stem.items():
             for path in paths:
-                twins.get((place(path.parent), stem), free[stem]).append(path)
-        for entry, origin, key in zip(entries, origins, keys, strict=True):
-            _give(entry, twins[key] or self._in_split_of(origin, free[key[1]]), findings)
+                parallel.get((folder_key(path.parent), stem), unclaimed[stem]).append(path)
+        for raw, origin, key in zip(raw_images, origins, keys, strict=True):
+            candidates = parallel[key] or self._in_split_of(origin, unclaimed[key[1]])
+            _assign_nearest(raw, candidates, findings)
 
-    def _fitting(self, entry: RawImage) -> list[Path]:
-        if not (found := self._by_stem.get(_key(entry.name))):
+    def _candidates(self, raw: RawImage) -> list[Path]:
+        if not (paths := self._by_stem.get(_key(raw.name))):
             return []
-        wanted = portable(entry.name)
-        if len(wanted.parts) == 1:
-            found = self._in_split_of(Path(entry.origin), found)
-        return _best(found, [_shared_tail(path, wanted) for path in found]) if found[1:] else found
+        stated = portable(raw.name)
+        if len(stated.parts) == 1:
+            paths = self._in_split_of(Path(raw.origin), paths)
+        if len(paths) <= 1:
+            return paths
+        return _best(paths, [_shared_tail(path, stated) for path in paths])
 
-    def _in_split_of(self, origin: Path, found: list[Path]) -> list[Path]:
-        """A label in the folder of one split never takes an image from that of another."""
-        if not (own := split_of_path(origin.parent, self.root)):
-            return found
-        splits = (split_of_path(path.parent, self.root) or own for path in found)
-        return [path for path, split in zip(found, splits, strict=True) if role(split) == role(own)]
+    def _in_split_of(self, origin: Path, paths: list[Path]) -> list[Path]:
+        """Drops the candidates that are in the folder of a different split than `origin`."""
+        if not (split := split_of_path(origin.parent, self.root)):
+            return paths
+        splits = (split_of_path(path.parent, self.root) or split for path in paths)
+        return [path for path, s in zip(paths, splits, strict=True) if role(s) == role(split)]
 
 
 class Folder:
     """The folder of a source: its files, listed once, and the places where images may be."""
 
-    def __init__(self, root: Path, images: Path | None = None):
+    def __init__(self, root: Path, image_dir: Path | None = None):
         self.root = root
-        self.images = images
+        self.image_dir = image_dir
 
     @cached_property
     def files(self) -> list[Path]:
@@ -98,45 +101,47 @@ class Folder:
 
     @property
     def searched(self) -> str:
-        return f"under {self.images}" if self.images else f"under and beside {self.root}"
+        return f"under {self.image_dir}" if self.image_dir else f"under and beside {self.root}"
 
     @cached_property
     def inside(self) -> ImageIndex:
-        """The images under `images` if it is given, else those under the root."""
-        files = walk(self.images) if self.images else self.files
-        return ImageIndex([path for path in files if is_image(path)], self.images or self.root)
+        """The images under `image_dir` if it is given, else those under the root."""
+        files = walk(self.image_dir) if self.image_dir else self.files
+        return ImageIndex([path for path in files if is_image(path)], self.image_dir or self.root)
 
     @cached_property
     def beside(self) -> ImageIndex:
-        """From `annotations`, those of `images` or `val2017`; from `labels/a`, of `images/a`."""
+        """Nearby images: `images` or `val2017` for `annotations`, `images/a` for `labels/a`."""
         nested = {self.root.name.lower(), self.root.parent.name.lower()} & LABEL_WORDS
-        for parent in self.root.parents[: 2 if nested or split_of_folder(self.root.name) else 1]:
-            found = []
+        levels = 2 if nested or split_of_folder(self.root.name) else 1
+        for parent in self.root.parents[:levels]:
+            paths = []
             for path in walk(parent, depth=0, folders=True):
                 if is_image(path):
-                    found.append(path)
+                    paths.append(path)
                 elif _suggests_images(path.name) and path.is_dir() and path != self.root:
-                    twin = path / self.root.name
-                    found += find_images(twin if twin.is_dir() else path)
-            if found:
-                return ImageIndex(found, parent)
+                    parallel = path / self.root.name
+                    paths += find_images(parallel if parallel.is_dir() else path)
+            if paths:
+                return ImageIndex(paths, parent)
         return ImageIndex([], self.root)
 
-    def images_for(self, names: Sequence[str]) -> ImageIndex:
-        """The images inside, unless the names are only to be found beside the folder."""
-        if self.images or any(map(self.inside.has, names)) or not any(map(self.beside.has, names)):
+    def index_for(self, names: Sequence[str]) -> ImageIndex:
+        """Returns the index of the images inside, unless the names match only those beside."""
+        if self.image_dir or any(map(self.inside.has, names)):
             return self.inside
-        return self.beside
+        return self.beside if any(map(self.beside.has, names)) else self.inside
 
-    def find(self, entries: Sequence[RawImage], findings: Findings) -> None:
-        """Gives each entry the image at its `name`, or else the one that the name fits best."""
-        home = cache(lambda origin: Path(origin).parent)
-        for entry in () if self.images else entries:
-            path = os.path.normpath(home(entry.origin) / portable(entry.name))
-            if os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises on an impossible name.
-                entry.image = Path(path)
-        if not all(entry.image for entry in entries):
-            self.images_for([entry.name for entry in entries]).find(entries, findings)
+    def find(self, raw_images: Sequence[RawImage], findings: Findings) -> None:
+        """Assigns to each record the file at the path `name`, or else the best match for it."""
+        parent_of = cache(lambda origin: Path(origin).parent)
+        if not self.image_dir:
+            for raw in raw_images:
+                path = os.path.normpath(parent_of(raw.origin) / portable(raw.name))
+                if os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises on an invalid name.
+                    raw.image = Path(path)
+        if not all(raw.image for raw in raw_images):
+            self.index_for([raw.name for raw in raw_images]).find(raw_images, findings)
 
 
 def _suggests_images(name: str) -> bool:
@@ -144,43 +149,39 @@ def _suggests_images(name: str) -> bool:
 
 
 def _key(name: str) -> str:
-    """macOS stores accents apart from their letters, and most label files do not."""
+    """Returns the stem in NFC, since macOS decomposes accents and most label files do not."""
     return unicodedata.normalize("NFC", stem_of(name))
 
 
 def _shared_tail(path: PurePath, other: PurePath) -> int:
-    """How many names two paths have in common at their ends."""
+    """Counts the trailing parts that two paths have in common."""
     pairs = zip(reversed(path.parts), reversed(other.parts), strict=False)
     return next((n for n, (a, b) in enumerate(pairs) if a.lower() != b.lower()), len(other.parts))
 
 
-def _give(entry: RawImage, found: list[Path], findings: Findings) -> None:
-    """Takes the candidate beside the entry's file, or else the one whose path is most like it."""
-    if len(found) > 1:
-        origin = Path(entry.origin)
-        own = _terms(origin.with_suffix(""))
-        nearness = [
-            (
-                folder == origin.parent,
-                len(own & _terms(folder)),
-                folder.name.lower() in IMAGE_WORDS,
-            )
-            for folder in (path.parent for path in found)
-        ]
-        found = _best(found, nearness)
-    if len(found) > 1:
+def _assign_nearest(raw: RawImage, paths: list[Path], findings: Findings) -> None:
+    """Assigns the candidate beside the label file, or else the one with the most similar path."""
+    if len(paths) > 1:
+        origin = Path(raw.origin)
+        terms = _path_words(origin.with_suffix(""))
+        scores = []
+        for folder in (path.parent for path in paths):
+            shared = len(terms & _path_words(folder))
+            scores.append((folder == origin.parent, shared, folder.name.lower() in IMAGE_WORDS))
+        paths = _best(paths, scores)
+    if len(paths) > 1:
         findings.refuse(
-            f"{entry}: fits both {found[0]} and {found[1]}. Remove one, or name the right folder "
+            f"{raw}: matches both {paths[0]} and {paths[1]}. Remove one, or name the right folder "
             "with --images."
         )
-    if found:
-        entry.image = found[0]
+    if paths:
+        raw.image = paths[0]
 
 
-def _terms(path: Path) -> set[str]:
+def _path_words(path: Path) -> set[str]:
     return {*path.parts, *(role(word) or word for name in path.parts[-2:] for word in words(name))}
 
 
-def _best(found: list[Path], merits: Sequence[Any]) -> list[Path]:
-    best = max(merits)
-    return [path for path, merit in zip(found, merits, strict=True) if merit == best]
+def _best(paths: list[Path], scores: Sequence[Any]) -> list[Path]:
+    best = max(scores)
+    return [path for path, score in zip(paths, scores, strict=True) if score == best]

@@ -1,4 +1,4 @@
-"""Annotations as a reader found them, before any check or repair."""
+"""Annotations as a reader parsed them, before any check or repair."""
 
 import enum
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ Box = tuple[float, float, float, float]
 
 class Units(enum.IntEnum):
     PIXELS = 0  # continuous, from 0
-    VOC = 1  # whole pixels counted from 1, both ends included
+    VOC = 1  # integer pixels counted from 1, both ends included
     FRACTIONS = 2  # of the image's width and height
 
 
@@ -32,7 +32,7 @@ class Object(NamedTuple):
 
 @dataclass(slots=True)
 class RawImage:
-    """One image. A reader fills in what its file says, and later steps add the rest."""
+    """The record of one image. A reader fills in what its file says, and later steps the rest."""
 
     id: Id
     origin: Path | str  # the file that describes it
@@ -47,54 +47,49 @@ class RawImage:
     header: Header | None = None
 
     def __str__(self) -> str:
-        """The file, and the image within it if the file describes several."""
-        own_file = not self.name or stem_of(self.name) == Path(self.origin).stem
-        return str(self.origin) if own_file else f"{self.origin} ({self.name})"
+        """Names the annotation file, and also the image if the file describes several."""
+        same_stem = not self.name or stem_of(self.name) == Path(self.origin).stem
+        return str(self.origin) if same_stem else f"{self.origin} ({self.name})"
 
     @staticmethod
     def background(image: Path, splits: tuple[str, ...] = ()) -> "RawImage":
-        """The entry of an image that has no label file."""
+        """Returns the record of an image that has no label file."""
         return RawImage(image.stem, image, labelled=False, splits=splits, image=image)
 
 
 @dataclass
 class RawDataset:
-    """The entries of one file, or of one whole source."""
+    """The image records of one annotation file, or of a whole source."""
 
     format: str
-    entries: list[RawImage]
+    images: list[RawImage]
     classes: Sequence[str] | None = None  # None if the format does not list them
     metric: str = "voc"
     category_ids: dict[Path | str, dict[str, Id]] = field(default_factory=dict)  # by origin
 
     @staticmethod
-    def join(drafts: Sequence["RawDataset"]) -> "RawDataset":
-        """Files of one format as one draft. Classes keep the order of the one with most entries."""
-        lists = [draft.classes for draft in sorted(drafts, key=lambda draft: -len(draft.entries))]
+    def join(parts: Sequence["RawDataset"]) -> "RawDataset":
+        """Merges the files of one format. Classes keep the order of the file with most images."""
+        lists = [part.classes for part in sorted(parts, key=lambda part: -len(part.images))]
         return replace(
-            drafts[0],
-            entries=[entry for draft in drafts for entry in draft.entries],
+            parts[0],
+            images=[raw for part in parts for raw in part.images],
             classes=join_classes(filter(None, lists)) if all(lists) else None,
-            category_ids={k: v for draft in drafts for k, v in draft.category_ids.items()},
+            category_ids={k: v for part in parts for k, v in part.category_ids.items()},
         )
 
 
 class NotAnnotations(UserError):
-    """A sound file that holds something else."""
+    """A well-formed file that holds something other than annotations."""
 
 
 def stated_size(height: Any, width: Any) -> tuple[int, int] | None:
-    """The size as whole numbers, or None if either side is missing or not positive."""
+    """Returns the size as integers, or None if either side is missing or not positive."""
     try:
         size = round(float(height)), round(float(width))
     except (TypeError, ValueError, OverflowError):
         return None
     return size if 0 < min(size) <= max(size) < 2**31 else None
-
-
-def flag(value: Any) -> bool:
-    """A yes or no, however a tool writes it."""
-    return bool(value) and str(value).strip().lower() in ("1", "1.0", "true", "yes")
 
 
 def enclosing_box(xs: Sequence[float], ys: Sequence[float]) -> Box:

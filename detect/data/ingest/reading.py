@@ -1,4 +1,4 @@
-"""Reading a data set of any known format."""
+"""Reads a data set in any known format."""
 
 import gc
 from collections.abc import Iterator, Sequence
@@ -6,21 +6,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from detect.data.ingest.findings import Findings, list_errors
+from detect.data.ingest.findings import Findings, format_errors
 from detect.data.ingest.measuring import measure_images
-from detect.data.ingest.repair import SIZE_MISMATCHES, tabulate
-from detect.data.ingest.sources import gather
+from detect.data.ingest.repair import SIZE_MISMATCHES, build_splits
+from detect.data.ingest.sources import read_raw
 from detect.data.samples import Dataset
 from detect.errors import UserError, suggest
 
 
 class Refused(UserError):
-    """Every reason to refuse a source. `dataset` holds what could be read in spite of them."""
+    """Lists every reason to refuse a source. `dataset` holds what could still be read."""
 
     def __init__(self, dataset: Dataset):
         errors = dataset.findings.errors
         title = f"{dataset.source} has {len(errors):,} problems:\n  " if len(errors) > 1 else ""
-        super().__init__(title + list_errors(errors))
+        super().__init__(title + format_errors(errors))
         self.dataset = dataset
 
 
@@ -33,11 +33,11 @@ def read(
     size_mismatch: str = "refuse",
     skip_unreadable: bool = False,
 ) -> Dataset:
-    """Reads, checks and repairs a data set, whose format and splits it recognises.
+    """Reads, checks and repairs a data set, recognising its format and splits.
 
     Args:
         source: A folder, an annotation file, a `data.yaml` or `tfds:NAME`.
-        images: The folder of the images, if they lie apart from the annotations.
+        images: The folder of the images, if they are not with the annotations.
         pixels: If false, an image may be absent when the annotations state its size.
         classes: The classes to keep, in the order wanted. Other labels are left out.
         size_mismatch: What to do when an image is not of the stated size: "refuse" it,
@@ -53,14 +53,14 @@ def read(
     findings = Findings()
     dataset = Dataset((), {}, source=str(source), findings=findings)
     with findings.collecting(), _no_garbage_collection():
-        draft = gather(str(source), Path(images) if images else None, findings, pixels=pixels)
-        draft.entries = measure_images(
-            draft.entries, findings, pixels=pixels, skip_unreadable=skip_unreadable
+        raw = read_raw(str(source), Path(images) if images else None, findings, pixels=pixels)
+        raw.images = measure_images(
+            raw.images, findings, pixels=pixels, skip_unreadable=skip_unreadable
         )
-        names, splits = tabulate(draft, findings, subset=classes, size_mismatch=size_mismatch)
+        names, splits = build_splits(raw, findings, subset=classes, size_mismatch=size_mismatch)
         if not pixels:
             splits = {name: replace(samples, pictures=None) for name, samples in splits.items()}
-        dataset = Dataset(names, splits, draft.metric, str(source), draft.format, findings)
+        dataset = Dataset(names, splits, raw.metric, str(source), raw.format, findings)
     if not dataset.splits and not findings.errors:
         findings.refuse(f"{source}: no image is left to use.")
     if findings.errors:
@@ -70,7 +70,7 @@ def read(
 
 @contextmanager
 def _no_garbage_collection() -> Iterator[None]:
-    """Reading makes millions of objects and no cycles, so the collector would only cost time."""
+    """Pauses the garbage collector, since reading makes millions of objects and no cycles."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""From a draft to a data set: the checks and repairs that every format shares."""
+"""Turns a `RawDataset` into `Samples`, with the checks and repairs that every format shares."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,81 +6,81 @@ from dataclasses import replace
 
 import numpy as np
 
-from detect.data.classes import by_case, class_name, match_classes
-from detect.data.images import Header, Turn
+from detect.data.classes import class_name, group_by_case, match_classes
+from detect.data.images import Header, Orientation
 from detect.data.ingest.findings import Findings
 from detect.data.ingest.raw import RawDataset, RawImage, Units
-from detect.data.names import usual_order
+from detect.data.names import split_order
 from detect.data.samples import Samples, box_areas, to_offsets
 from detect.errors import suggest
 
 MAX_BOXES_PER_IMAGE = 100_000
 SIZE_MISMATCHES = ("refuse", "rescale", "keep")
 
-_ROUNDING = 0.01  # Pixels. Clipping by less is not worth a mention.
-_FEW = 5  # So few faults are slips, whatever their share.
-_LARGE_SHARE = 0.2
+_CLIP_TOLERANCE = 0.01  # Pixels. Clipping by less than this is not reported.
+_MIN_SWAPPED_COUNT = 5  # Swapped corners are refused if they reach both this count and fraction.
+_MIN_SWAPPED_FRACTION = 0.2
 
 
-def tabulate(
-    draft: RawDataset, findings: Findings, *, subset: Sequence[str] | None, size_mismatch: str
+def build_splits(
+    dataset: RawDataset, findings: Findings, *, subset: Sequence[str] | None, size_mismatch: str
 ) -> tuple[tuple[str, ...], dict[str, Samples]]:
-    """The classes and the repaired splits of a draft whose images have been measured."""
-    entries = draft.entries
-    classes, labels = _label(draft, subset, findings)
-    objects = [item for entry in entries for item in entry.objects]
-    table = Samples(
+    """Returns the classes and the repaired splits of a data set whose headers have been read."""
+    raw_images = dataset.images
+    classes, labels = _assign_labels(dataset, subset, findings)
+    objects = [item for raw in raw_images for item in raw.objects]
+    samples = Samples(
         classes=classes,
-        ids=[entry.id for entry in entries],
-        pictures=[entry.image for entry in entries],  # type: ignore[misc]
-        sizes=np.array([_header(entry).upright for entry in entries], np.int64).reshape(-1, 2),
-        offsets=to_offsets([len(entry.objects) for entry in entries]),
+        ids=[raw.id for raw in raw_images],
+        pictures=[raw.image for raw in raw_images],  # type: ignore[misc]
+        sizes=np.array([_header(raw).upright_size for raw in raw_images], np.int64).reshape(-1, 2),
+        offsets=to_offsets([len(raw.objects) for raw in raw_images]),
         boxes=np.array([item.box for item in objects], np.float64).reshape(-1, 4),
         labels=np.array([labels[item.name] for item in objects], np.int32),
         difficult=np.array([item.difficult for item in objects], bool),
         crowd=np.array([item.crowd for item in objects], bool),
         areas=np.array([item.area for item in objects], np.float64),
-        image_labels=np.array([labels[e.label] if e.label else -1 for e in entries], np.int32),
+        image_labels=np.array([labels[x.label] if x.label else -1 for x in raw_images], np.int32),
     )
-    _to_pixels(table, entries, findings)
-    for row, entry in enumerate(entries):
-        _note_image(entry, findings)
-        if entry.size != _header(entry).upright and entry.units != Units.FRACTIONS:
-            own = slice(*table.offsets[row : row + 2])
-            _fit_to_image(table.boxes[own], table.areas[own], entry, size_mismatch, findings)
-    table = _clip_and_prune(table.keep_boxes(table.labels >= 0), entries, findings)
+    _to_pixels(samples, raw_images, findings)
+    for row, raw in enumerate(raw_images):
+        _report_image(raw, findings)
+        if raw.size != _header(raw).upright_size and raw.units != Units.FRACTIONS:
+            span = slice(*samples.offsets[row : row + 2])
+            _fit_to_image(samples.boxes[span], samples.areas[span], raw, size_mismatch, findings)
+    samples = _clip_and_prune(samples.keep_boxes(samples.labels >= 0), raw_images, findings)
 
     rows = defaultdict(list)
-    for row, entry in enumerate(entries):
-        if entry.label is None or labels[entry.label] >= 0:
-            for split in entry.splits:
+    for row, raw in enumerate(raw_images):
+        if raw.label is None or labels[raw.label] >= 0:
+            for split in raw.splits:
                 rows[split].append(row)
     splits = {}
-    for name in sorted(rows, key=usual_order):
+    for name in sorted(rows, key=split_order):
         chosen = rows[name]
-        ids = draft.category_ids.get(entries[chosen[0]].origin, {})
+        ids = dataset.category_ids.get(raw_images[chosen[0]].origin, {})
         renamed = {classes[labels[k]] if labels[k] >= 0 else k: id_ for k, id_ in ids.items()}
-        splits[name] = replace(table.take(chosen), category_ids=renamed)
+        splits[name] = replace(samples.take(chosen), category_ids=renamed)
     return classes, splits
 
 
-def _header(entry: RawImage) -> Header:
-    assert entry.header is not None
-    return entry.header
+def _header(raw: RawImage) -> Header:
+    assert raw.header is not None
+    return raw.header
 
 
-def _label(
-    draft: RawDataset, subset: Sequence[str] | None, findings: Findings
+def _assign_labels(
+    dataset: RawDataset, subset: Sequence[str] | None, findings: Findings
 ) -> tuple[tuple[str, ...], dict[str, int]]:
-    """The class list, and for each name in the draft its label, or -1 if it is left out."""
-    used = {item.name for entry in draft.entries for item in entry.objects}
-    used |= {entry.label for entry in draft.entries if entry.label}
-    listed = sorted(used) if draft.classes is None else draft.classes
+    """Returns the class list, and each name's label in it, or -1 if the name is left out."""
+    used = {item.name for raw in dataset.images for item in raw.objects}
+    used |= {raw.label for raw in dataset.images if raw.label}
+    listed = sorted(used) if dataset.classes is None else dataset.classes
     classes = tuple(dict.fromkeys(map(class_name, subset or listed)))
-    names = sorted(used.union(listed, *draft.category_ids.values()))
+    names = sorted(used.union(listed, *dataset.category_ids.values()))
     labels = dict(zip(names, match_classes(names, classes).tolist(), strict=True))
 
-    for spellings in by_case(classes).values():
+    for spellings in group_by_case(classes).values():
         if len(spellings) > 1:
             findings.add("similar_classes", " and ".join(spellings))
     absent = [classes[label] for label in sorted({*range(len(classes))} - {*labels.values()})]
@@ -89,126 +89,129 @@ def _label(
     if subset and len(absent) == len(classes):
         findings.refuse(f"data.classes names no class of the data. {suggest(absent[0], names)}")
 
-    odd = used.difference(classes)
-    for entry in draft.entries if odd else ():
-        named = [(item.name, item.line) for item in entry.objects] or [(entry.label or "", None)]
+    if not (unlisted := used.difference(classes)):
+        return classes, labels
+    for raw in dataset.images:
+        named = [(item.name, item.line) for item in raw.objects] or [(raw.label or "", None)]
         for name, line in named:
-            if name not in odd:
+            if name not in unlisted:
                 continue
-            if labels[name] >= 0 or subset:
-                findings.add("class_case" if labels[name] >= 0 else "other_class", entry)
+            if labels[name] >= 0:
+                findings.add("class_case", raw)
+            elif subset:
+                findings.add("other_class", raw)
             else:
-                place = f"{entry.origin}, line {line}" if line else entry
+                where = f"{raw.origin}, line {line}" if line else raw
                 findings.refuse(
-                    f"{place}: {name} is not among the {len(classes)} listed classes. Add it to "
+                    f"{where}: {name} is not among the {len(classes)} listed classes. Add it to "
                     "the list, or name the classes to keep in --config.data.classes."
                 )
     return classes, labels
 
 
-def _note_image(entry: RawImage, findings: Findings) -> None:
-    header = _header(entry)
-    if any(header.turn):
-        findings.add("rotated_picture", entry.image)
-    if header.deep:
-        findings.add("16_bit_picture", entry.image)
+def _report_image(raw: RawImage, findings: Findings) -> None:
+    header = _header(raw)
+    if any(header.orientation):
+        findings.add("rotated_picture", raw.image)
+    if header.is_16_bit:
+        findings.add("16_bit_picture", raw.image)
     if header.dark:
-        findings.add("dark_picture", entry.image)
-    if not entry.objects and entry.label is None:
-        findings.add("empty_labels" if entry.labelled else "no_label_file", entry)
-    if len(entry.objects) > MAX_BOXES_PER_IMAGE:
+        findings.add("dark_picture", raw.image)
+    if not raw.objects and raw.label is None:
+        findings.add("empty_labels" if raw.labelled else "no_label_file", raw)
+    if len(raw.objects) > MAX_BOXES_PER_IMAGE:
         findings.refuse(
-            f"{entry}: {len(entry.objects):,} boxes in one image, above the limit of "
+            f"{raw}: {len(raw.objects):,} boxes in one image, above the limit of "
             f"{MAX_BOXES_PER_IMAGE:,}. Cut the image into tiles."
         )
 
 
-def _to_pixels(table: Samples, entries: list[RawImage], findings: Findings) -> None:
-    """Orders each box's corners and brings them to continuous pixels, in place."""
-    boxes, rows = table.boxes, table.rows
+def _to_pixels(samples: Samples, raw_images: list[RawImage], findings: Findings) -> None:
+    """Orders each box's corners and converts them to continuous pixels, in place."""
+    boxes, rows = samples.boxes, samples.rows
     swapped = (boxes[:, :2] > boxes[:, 2:]).any(axis=1)
-    if swapped.sum() >= max(_FEW, _LARGE_SHARE * len(boxes)):
+    if swapped.sum() >= max(_MIN_SWAPPED_COUNT, _MIN_SWAPPED_FRACTION * len(boxes)):
         findings.refuse(
-            f"{entries[rows[swapped][0]]}: a box ends before it starts, as do {swapped.sum()} of "
-            f"all {len(boxes)}. The numbers probably follow another convention than this "
-            "format's, such as x, y, width, height in place of corners. Export them again."
+            f"{raw_images[rows[swapped][0]]}: a box ends before it starts, as do {swapped.sum()} "
+            f"of all {len(boxes)}. The numbers probably use the wrong convention for this "
+            "format, such as x, y, width, height instead of corners. Export them again."
         )
-    units = np.array([entry.units for entry in entries], int)[rows]
+    units = np.array([raw.units for raw in raw_images], int)[rows]
     in_pixels = units != Units.FRACTIONS
     if in_pixels.any() and boxes[in_pixels].max() <= 1 and (boxes[in_pixels] % 1).any():
         findings.refuse(
-            f"{entries[rows[in_pixels][0]]}: no coordinate here or in the other labels is above 1. "
-            "They are probably fractions of the image, but this format holds pixels."
+            f"{raw_images[rows[in_pixels][0]]}: no coordinate here or in the other labels is above "
+            "1. They are probably fractions of the image, but this format holds pixels."
         )
-    _count("swapped_corners", rows[swapped], entries, findings)
+    _report("swapped_corners", rows[swapped], raw_images, findings)
     boxes[:] = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
     boxes[units == Units.VOC, :2] -= 1
-    boxes[~in_pixels] *= _far_corners(table)[~in_pixels]
+    boxes[~in_pixels] *= _image_extents(samples)[~in_pixels]
 
 
 def _fit_to_image(
-    boxes: np.ndarray, areas: np.ndarray, entry: RawImage, size_mismatch: str, findings: Findings
+    boxes: np.ndarray, areas: np.ndarray, raw: RawImage, size_mismatch: str, findings: Findings
 ) -> None:
-    """Moves boxes, in place, from the stated size onto an upright image of another size."""
-    header = _header(entry)
-    height, width = header.upright
-    if entry.size is None:
-        if entry.objects:
-            findings.add("missing_size", entry)
-    elif entry.size == header.stored:
-        findings.add("rotated_boxes", entry)
-        _turn(boxes, header.turn, height, width)
+    """Maps boxes, in place, from the stated size to an upright image of a different size."""
+    header = _header(raw)
+    height, width = header.upright_size
+    if raw.size is None:
+        if raw.objects:
+            findings.add("missing_size", raw)
+    elif raw.size == header.stored_size:
+        findings.add("rotated_boxes", raw)
+        _orient_boxes(boxes, header.orientation, height, width)
     elif size_mismatch == "rescale":
-        findings.add("rescaled_boxes", entry)
-        scale = width / entry.size[1], height / entry.size[0]
+        findings.add("rescaled_boxes", raw)
+        scale = width / raw.size[1], height / raw.size[0]
         boxes *= scale * 2
         areas *= scale[0] * scale[1]
     elif size_mismatch == "keep":
-        findings.add("wrong_size", entry)
+        findings.add("wrong_size", raw)
     else:
         findings.refuse(
-            f"{entry}: states a size of {entry.size[1]} x {entry.size[0]}, but {entry.image} is "
+            f"{raw}: states a size of {raw.size[1]} x {raw.size[0]}, but {raw.image} is "
             f"{width} x {height}. Pass --config.data.size_mismatch=rescale if the image was "
             "resized after labelling, or =keep if only the stated size is wrong."
         )
 
 
-def _turn(boxes: np.ndarray, turn: Turn, height: int, width: int) -> None:
-    if turn.transpose:
+def _orient_boxes(boxes: np.ndarray, orientation: Orientation, height: int, width: int) -> None:
+    if orientation.transpose:
         boxes[:] = boxes[:, [1, 0, 3, 2]]
-    if turn.mirror_x:
+    if orientation.mirror_x:
         boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
-    if turn.mirror_y:
+    if orientation.mirror_y:
         boxes[:, [1, 3]] = height - boxes[:, [3, 1]]
 
 
-def _clip_and_prune(table: Samples, entries: list[RawImage], findings: Findings) -> Samples:
-    """Clips boxes to their images, and removes the empty, the outside and the repeated."""
-    rows = table.rows
-    boxes = np.clip(table.boxes, 0, _far_corners(table))
-    empty = box_areas(table.boxes) <= 0
+def _clip_and_prune(samples: Samples, raw_images: list[RawImage], findings: Findings) -> Samples:
+    """Clips boxes to their images, and removes empty, outside and duplicate boxes."""
+    rows = samples.rows
+    boxes = np.clip(samples.boxes, 0, _image_extents(samples))
+    empty = box_areas(samples.boxes) <= 0
     outside = ~empty & (box_areas(boxes) <= 0)
-    whole = np.column_stack([rows, table.labels, table.boxes, table.difficult, table.crowd])
-    order = np.lexsort(whole.T[::-1])
-    repeated = np.zeros(len(boxes), bool)
-    repeated[order[1:]] = (whole[order[1:]] == whole[order[:-1]]).all(axis=1)
-    repeated &= ~empty & ~outside
-    keep = ~(empty | outside | repeated)
-    clipped = keep & (np.abs(boxes - table.boxes) > _ROUNDING).any(axis=1)
+    keys = np.column_stack([rows, samples.labels, samples.boxes, samples.difficult, samples.crowd])
+    order = np.lexsort(keys.T[::-1])
+    duplicate = np.zeros(len(boxes), bool)
+    duplicate[order[1:]] = (keys[order[1:]] == keys[order[:-1]]).all(axis=1)
+    duplicate &= ~empty & ~outside
+    keep = ~(empty | outside | duplicate)
+    clipped = keep & (np.abs(boxes - samples.boxes) > _CLIP_TOLERANCE).any(axis=1)
 
-    _count("empty_box", rows[empty], entries, findings)
-    _count("outside_box", rows[outside], entries, findings)
-    _count("duplicate_box", rows[repeated], entries, findings)
-    _count("clipped_box", rows[clipped], entries, findings)
-    areas = np.where(table.areas > 0, table.areas, box_areas(boxes))
-    return replace(table, boxes=boxes, areas=areas).keep_boxes(keep)
-
-
-def _far_corners(table: Samples) -> np.ndarray:
-    """(m, 4) width, height, width, height of each box's image."""
-    return table.sizes[table.rows][:, [1, 0, 1, 0]]
+    _report("empty_box", rows[empty], raw_images, findings)
+    _report("outside_box", rows[outside], raw_images, findings)
+    _report("duplicate_box", rows[duplicate], raw_images, findings)
+    _report("clipped_box", rows[clipped], raw_images, findings)
+    areas = np.where(samples.areas > 0, samples.areas, box_areas(boxes))
+    return replace(samples, boxes=boxes, areas=areas).keep_boxes(keep)
 
 
-def _count(kind: str, rows: np.ndarray, entries: list[RawImage], findings: Findings) -> None:
+def _image_extents(samples: Samples) -> np.ndarray:
+    """Returns the (m, 4) width, height, width, height of each box's image."""
+    return samples.sizes[samples.rows][:, [1, 0, 1, 0]]
+
+
+def _report(kind: str, rows: np.ndarray, raw_images: list[RawImage], findings: Findings) -> None:
     for row, count in zip(*np.unique(rows, return_counts=True), strict=True):
-        findings.add(kind, entries[row], int(count))
+        findings.add(kind, raw_images[row], int(count))

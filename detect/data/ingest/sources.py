@@ -1,4 +1,4 @@
-"""From what the user names to a draft: recognises the format and runs its reader."""
+"""Recognises the format of a source, and runs its reader to get a `RawDataset`."""
 
 import os
 from collections import defaultdict
@@ -13,7 +13,8 @@ from detect.data.ingest.pairing import Folder
 from detect.data.ingest.raw import NotAnnotations, RawDataset, RawImage
 from detect.data.names import UNSPLIT, split_of_file, split_of_path
 from detect.data.parsing import read_json, read_text, read_xml, suffix_of
-from detect.data.readers import class_folders, coco, csv, cvat, labelme, tfds, voc, yolo, yolo_setup
+from detect.data.readers import class_folders, coco, csv, cvat, labelme, tfds, voc, yolo
+from detect.data.readers.yolo_config import CONFIG_SUFFIXES, DataConfig, find_config, read_config
 from detect.errors import UserError
 
 _PARSERS = {"voc": voc, "cvat": cvat, "coco": coco, "labelme": labelme, "csv": csv}
@@ -28,8 +29,8 @@ _SUFFIXES = {
 _KNOWN = "VOC or CVAT XML, COCO or LabelMe JSON, YOLO text, CSV, or a folder for each class"
 
 
-def gather(source: str, images: Path | None, findings: Findings, *, pixels: bool) -> RawDataset:
-    """Every entry of a source, with its image and its splits. `voc:PATH` names the format."""
+def read_raw(source: str, images: Path | None, findings: Findings, *, pixels: bool) -> RawDataset:
+    """Reads a source's records, with their images and splits. `voc:PATH` names the format."""
     prefix, colon, rest = source.partition(":")
     if colon and prefix == "tfds":
         return tfds.read(rest, findings)
@@ -43,122 +44,122 @@ def gather(source: str, images: Path | None, findings: Findings, *, pixels: bool
         return tfds.read(str(path), findings)
     if path.is_dir():
         folder = Folder(path, images)
-        draft = _from_folder(folder, wanted, findings)
+        dataset = _from_folder(folder, wanted, findings)
     else:
         folder = Folder(voc.devkit_of(path) or path.parent, images)
-        draft = _from_file(path, folder, findings)
-    layout.settle(draft, folder, findings, pixels=pixels)
-    return draft
+        dataset = _from_file(path, folder, findings)
+    layout.finish_splits(dataset, folder, findings, pixels=pixels)
+    return dataset
 
 
 def _absolute(path: str | Path) -> Path:
-    """Links stay as they are: the twin of a linked `images` lies beside the link."""
+    """Makes a path absolute without resolving links: `labels` is beside a linked `images`."""
     return Path(os.path.normpath(Path(path).expanduser().absolute()))
 
 
 def _from_file(path: Path, folder: Folder, findings: Findings) -> RawDataset:
     suffix = suffix_of(path)
-    if suffix in yolo_setup.SUFFIXES:
+    if suffix in CONFIG_SUFFIXES:
         return _from_yolo(path, folder, findings)
     if voc.devkit_of(path):
         return _from_folder(folder, "voc", findings, voc_list=path)
     if suffix != ".txt":
         format, document = _recognise(path)
-        draft = _PARSERS[format].parse(document, path, findings)
+        dataset = _PARSERS[format].parse(document, path, findings)
     elif yolo.is_list(path):
-        return yolo.read_splits(yolo_setup.Setup(path, None, {UNSPLIT: [path]}), folder, findings)
+        return yolo.read_splits(DataConfig(path, None, {UNSPLIT: [path]}), folder, findings)
     else:
-        draft = yolo.read_labels([path], folder, findings)
-    layout.attach_images(draft, folder, findings)
-    return draft
+        dataset = yolo.read_labels([path], folder, findings)
+    layout.attach_images(dataset, folder, findings)
+    return dataset
 
 
 def _from_folder(
     folder: Folder, wanted: str | None, findings: Findings, voc_list: Path | None = None
 ) -> RawDataset:
-    setup = yolo_setup.find(folder.files) if wanted in (None, "yolo") else None
+    config = find_config(folder.files) if wanted in (None, "yolo") else None
     labels = yolo.label_files(folder) if wanted in (None, "yolo") else []
-    if labels and setup and setup.parent == folder.root:
-        wanted = "yolo"  # A description at the top speaks for the whole folder.
-    drafts, failures = _parse_all(folder, wanted, findings)
-    found = {format: list(by_file) for format, by_file in drafts.items()}
-    if labels or (setup and not found):
-        found["yolo"] = labels
-    if len(found) > 1:
+    if labels and config and config.parent == folder.root:
+        wanted = "yolo"  # A YOLO config in the root decides the format of the whole folder.
+    parsed, failures = _parse_all(folder, wanted, findings)
+    files = {format: list(by_file) for format, by_file in parsed.items()}
+    if labels or (config and not files):
+        files["yolo"] = labels
+    if len(files) > 1:
         findings.errors.clear()
-        raise UserError(_several_formats(folder.root, found))
-    format = next(iter(found), None)
+        raise UserError(_several_formats_message(folder.root, files))
+    format = next(iter(files), None)
     if format is None and wanted and not failures:
         raise UserError(f"{folder.root}: found no {wanted} annotations in it.")
     if format is None:
         return _from_class_folders(folder, failures, findings)
-    draft = (
-        RawDataset.join(list(drafts[format].values()))
-        if format in drafts
-        else RawDataset(format, [])
-    )
-    _judge_failures(failures, draft, folder, findings)
-    if format == "yolo":
-        return _from_yolo(setup, folder, findings, labels)
-    images = layout.attach_images(draft, folder, findings)
-    lists = [voc_list] if voc_list else [path for path in folder.files if voc.devkit_of(path)]
-    if format == "voc" and images and lists:
-        draft.entries += layout.background(draft.entries, images)
-        voc.apply_lists(draft, lists, findings)
+    if format in parsed:
+        dataset = RawDataset.join(list(parsed[format].values()))
     else:
-        layout.split_by_names(draft, folder, images, findings)
-    return draft
+        dataset = RawDataset(format, [])
+    _handle_failures(failures, dataset, folder, findings)
+    if format == "yolo":
+        return _from_yolo(config, folder, findings, labels)
+    index = layout.attach_images(dataset, folder, findings)
+    lists = [voc_list] if voc_list else [path for path in folder.files if voc.devkit_of(path)]
+    if format == "voc" and index and lists:
+        dataset.images += layout.background_images(dataset.images, index)
+        voc.apply_lists(dataset, lists, findings)
+    else:
+        layout.split_by_names(dataset, folder, index, findings)
+    return dataset
 
 
 def _from_yolo(
     path: Path | None, folder: Folder, findings: Findings, labels: Sequence[Path] = ()
 ) -> RawDataset:
-    setup = yolo_setup.read(path, findings) if path else yolo.setup_of_lists(folder, labels)
-    if setup.splits and not folder.images:
-        return yolo.read_splits(setup, folder, findings)
+    config = read_config(path, findings) if path else yolo.config_from_lists(folder, labels)
+    if config.splits and not folder.image_dir:
+        return yolo.read_splits(config, folder, findings)
     if not (labels := labels or yolo.label_files(folder)):
         raise UserError(f"{path}: found no label files under {folder.root}.")
-    draft = yolo.read_labels(labels, folder, findings, setup.names)
-    layout.split_by_names(draft, folder, layout.attach_images(draft, folder, findings), findings)
-    return draft
+    dataset = yolo.read_labels(labels, folder, findings, config.names)
+    index = layout.attach_images(dataset, folder, findings)
+    layout.split_by_names(dataset, folder, index, findings)
+    return dataset
 
 
 def _from_class_folders(
     folder: Folder, failures: dict[Path, UserError], findings: Findings
 ) -> RawDataset:
-    """The last resort, unless a file looks like annotations gone wrong."""
+    """Reads class folders as a last resort, unless a file looks like broken annotations."""
     broken = [error for error in failures.values() if not isinstance(error, NotAnnotations)]
-    if broken or not (draft := class_folders.read(folder)):
-        nothing = UserError(f"{folder.root}: found no annotations in it. It can hold {_KNOWN}.")
+    if broken or not (dataset := class_folders.read(folder)):
+        nothing = UserError(f"{folder.root}: found no annotations in it. Expected {_KNOWN}.")
         *others, last = broken or [*failures.values(), nothing]
         findings.errors += map(str, others)
         raise last
     for path in failures:
         findings.add("ignored_file", path)
-    layout.account_for_rest(draft, folder, folder.inside, findings)
-    return draft
+    layout.report_unused_images(dataset, folder, folder.inside, findings)
+    return dataset
 
 
 def _parse_all(
     folder: Folder, wanted: str | None, findings: Findings
 ) -> tuple[dict[str, dict[Path, RawDataset]], dict[Path, UserError]]:
-    """The draft of each file by its format, and why the other files gave none."""
+    """Returns the parsed files by format and path, and the errors of the other files."""
     suffixes = _SUFFIXES[wanted] if wanted else {*sum(_SUFFIXES.values(), ())}
     files = [p for p in folder.files if suffix_of(p) in suffixes and not coco.is_other_task(p)]
-    drafts: dict[str, dict[Path, RawDataset]] = defaultdict(dict)
+    parsed: dict[str, dict[Path, RawDataset]] = defaultdict(dict)
     failures = {}
     for path in track(files, "Reading annotations", len(files)):
         try:
             format, document = _recognise(path)
             if wanted in (None, format):
-                drafts[format][path] = _PARSERS[format].parse(document, path, findings)
+                parsed[format][path] = _PARSERS[format].parse(document, path, findings)
         except UserError as error:
             failures[path] = error.with_traceback(None)
-    return drafts, failures
+    return parsed, failures
 
 
 def _recognise(path: Path) -> tuple[str, Any]:
-    """A file's format and its parsed content."""
+    """Returns a file's format and its parsed content."""
     suffix = suffix_of(path)
     if suffix == ".xml":
         root = read_xml(path)
@@ -179,28 +180,27 @@ def _recognise(path: Path) -> tuple[str, Any]:
     raise NotAnnotations(f"{path}: holds no boxes in a known format ({_KNOWN}).")
 
 
-def _judge_failures(
-    failures: dict[Path, UserError], draft: RawDataset, folder: Folder, findings: Findings
+def _handle_failures(
+    failures: dict[Path, UserError], dataset: RawDataset, folder: Folder, findings: Findings
 ) -> None:
-    """A file that gave no draft lies there by chance, or labels nothing, or is refused."""
+    """Handles unparsed files: ignores unrelated ones, accepts empty labels, refuses the rest."""
+    format = dataset.format
     for path, error in failures.items():
         named_for_split = split_of_file(path.name) or split_of_path(path.parent, folder.root)
-        meant = not isinstance(error, NotAnnotations) or (draft.format == "csv" and named_for_split)
-        if not meant or suffix_of(path) not in _SUFFIXES[draft.format]:
+        related = not isinstance(error, NotAnnotations) or (format == "csv" and named_for_split)
+        if not related or suffix_of(path) not in _SUFFIXES[format]:
             findings.add("ignored_file", path)
-        elif (
-            draft.format in layout.ONE_FILE_PER_IMAGE and path.exists() and not path.stat().st_size
-        ):
-            draft.entries.append(RawImage(path.stem, path))
+        elif format in layout.ONE_FILE_PER_IMAGE and path.exists() and not path.stat().st_size:
+            dataset.images.append(RawImage(path.stem, path))
         else:
             findings.refuse(str(error))
 
 
-def _several_formats(root: Path, found: dict[str, list[Path]]) -> str:
+def _several_formats_message(root: Path, files: dict[str, list[Path]]) -> str:
     lines = []
-    for format, paths in found.items():
-        home = Path(os.path.commonpath(paths))
-        others = (path for other in found.keys() - {format} for path in found[other])
-        mixed = any(path.is_relative_to(home) for path in others)
-        lines.append(f"{format}:{root}" if mixed else f"{home}  (or {format}:{root})")
+    for format, paths in files.items():
+        parent = Path(os.path.commonpath(paths))
+        others = (path for other in files.keys() - {format} for path in files[other])
+        mixed = any(path.is_relative_to(parent) for path in others)
+        lines.append(f"{format}:{root}" if mixed else f"{parent}  (or {format}:{root})")
     return "\n    ".join([f"{root} holds annotations in several formats. Give one of:", *lines])

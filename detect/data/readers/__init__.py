@@ -1,1 +1,1 @@
-"""One module for each format of annotations."""
+"""One reader module for each annotation format."""

@@ -7,18 +7,19 @@ from detect.data.names import IMAGE_WORDS, LABEL_WORDS, split_of_folder
 
 
 def read(folder: Folder) -> RawDataset | None:
-    """The images with their labels, or None unless there are two classes or more."""
-    images = folder.inside
-    skip = len(images.root.parts)
-    tops = {path.parts[skip] for path in images.paths if len(path.parts) > skip + 1}
+    """Reads the images with their labels. Returns None if there are fewer than two classes."""
+    index = folder.inside
+    root_depth = len(index.root.parts)
+    tops = {path.parts[root_depth] for path in index.paths if len(path.parts) > root_depth + 1}
     splits = {top: split_of_folder(top) for top in tops}
-    depth = skip + all(splits.values())  # One folder named `train` may well hold trains.
-    entries = []
-    for path in images.paths:
+    has_splits = all(splits.values())  # A single folder named `train` may be a class.
+    depth = root_depth + 1 if has_splits else root_depth
+    raw_images = []
+    for path in index.paths:
         if len(path.parts) > depth + 1:
-            split = depth > skip and splits[path.parts[skip]]
-            entry = RawImage(path.stem, path, label=class_name(path.parts[depth]), image=path)
-            entry.splits = (split,) if split else ()
-            entries.append(entry)
-    classes = {entry.label for entry in entries} - IMAGE_WORDS - LABEL_WORDS
-    return RawDataset("class folders", entries) if len(classes) > 1 else None
+            split = splits[path.parts[root_depth]] if has_splits else None
+            raw = RawImage(path.stem, path, label=class_name(path.parts[depth]), image=path)
+            raw.splits = (split,) if split else ()
+            raw_images.append(raw)
+    classes = {raw.label for raw in raw_images} - IMAGE_WORDS - LABEL_WORDS
+    return RawDataset("class folders", raw_images) if len(classes) > 1 else None

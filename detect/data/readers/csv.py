@@ -1,4 +1,4 @@
-"""CSV: a header, then one row a box, with its image, its class and its corners."""
+"""CSV: a header, then one row per box, with its image, its class and its corners."""
 
 import csv
 import io
@@ -10,31 +10,15 @@ from typing import NamedTuple
 
 from detect.data.classes import class_name
 from detect.data.ingest.findings import Findings
-from detect.data.ingest.raw import (
-    NotAnnotations,
-    Object,
-    RawDataset,
-    RawImage,
-    Units,
-    flag,
-    stated_size,
-)
+from detect.data.ingest.raw import NotAnnotations, Object, RawDataset, RawImage, Units, stated_size
 from detect.data.names import split_of_folder, stem_of
-from detect.data.parsing import number
+from detect.data.parsing import to_bool, to_float
 from detect.errors import UserError
 
+_FILENAME_ALIASES = ("imagepath", "filepath", "imagename", "image", "file", "path", "imageid")
 # The spellings of each column, best first. Case, spaces and punctuation do not matter.
 _REQUIRED = {
-    "filename": (
-        "filename",
-        "imagepath",
-        "filepath",
-        "imagename",
-        "image",
-        "file",
-        "path",
-        "imageid",
-    ),
+    "filename": ("filename", *_FILENAME_ALIASES),
     "class": ("classname", "labelname", "class", "label", "category", "name"),
     "xmin": ("xmin", "x1", "left"),
     "ymin": ("ymin", "y1", "top"),
@@ -49,8 +33,8 @@ _OPTIONAL = {
     "split": ("split", "subset", "set"),
 }
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_TITLE_LINES = 20
-_MOST_FRACTION = 1.5  # A file with no larger coordinate is in fractions, as Open Images is.
+_MAX_HEADER_LINE = 20
+_MAX_FRACTION = 1.5  # A file with no larger coordinate is in fractions, as Open Images is.
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: thousands, or three decimals
 
 
@@ -63,8 +47,8 @@ class Table(NamedTuple):
 
 
 def recognise(text: str, path: Path) -> Table:
-    """Finds the header, which may stand below a title, and with it the delimiter."""
-    for line_number, line in enumerate(islice(io.StringIO(text, newline=""), _TITLE_LINES), 1):
+    """Finds the header, which may be below a title, and the delimiter."""
+    for line_number, line in enumerate(islice(io.StringIO(text, newline=""), _MAX_HEADER_LINE), 1):
         for delimiter in ",;\t|":
             header = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
             names = [re.sub(r"[\W_]", "", cell).lower() for cell in header]
@@ -76,7 +60,7 @@ def recognise(text: str, path: Path) -> Table:
             }
             if columns.keys() >= _REQUIRED.keys():
                 return Table(text, delimiter, header, line_number, columns)
-    raise NotAnnotations(f"{path}, line 1: no header that names the columns. {_accepted()}")
+    raise NotAnnotations(f"{path}, line 1: no header that names the columns. {_columns_help()}")
 
 
 def parse(table: Table, path: Path, findings: Findings) -> RawDataset:
@@ -85,31 +69,31 @@ def parse(table: Table, path: Path, findings: Findings) -> RawDataset:
         for _, row in _rows(table, path, Findings())
         for corner in _CORNERS
     )
-    entries: dict[tuple[str, str], RawImage] = {}
+    raw_images: dict[tuple[str, str], RawImage] = {}
     for line, row in _rows(table, path, findings):
         name, split = row["filename"], row.get("split", "")
         size = stated_size(*(row.get(side, "").replace(",", ".") for side in ("height", "width")))
-        if (name, split) not in entries:
+        if (name, split) not in raw_images:
             splits = (split_of_folder(split) or split,) if split else ()
-            entries[name, split] = RawImage(stem_of(name), path, name, size, splits=splits)
-        entry = entries[name, split]
+            raw_images[name, split] = RawImage(stem_of(name), path, name, size, splits=splits)
+        raw = raw_images[name, split]
         try:
             if not name:
                 raise UserError("the filename is missing.")
-            if size and entry.size and size != entry.size:
-                raise UserError("width and height must be the image's, alike in all its rows.")
+            if size and raw.size and size != raw.size:
+                raise UserError("width and height must be the image's, and equal in all its rows.")
             if any(row[corner] for corner in _CORNERS):
-                entry.objects.append(_object(row, line, decimal_commas))
+                raw.objects.append(_parse_object(row, line, decimal_commas))
         except UserError as error:
             findings.refuse(f"{path}, line {line}: {error}")
-    if all(max(item.box) <= _MOST_FRACTION for e in entries.values() for item in e.objects):
-        for entry in entries.values():
-            entry.units = Units.FRACTIONS
-    return RawDataset("csv", list(entries.values()))
+    if all(max(item.box) <= _MAX_FRACTION for raw in raw_images.values() for item in raw.objects):
+        for raw in raw_images.values():
+            raw.units = Units.FRACTIONS
+    return RawDataset("csv", list(raw_images.values()))
 
 
 def _rows(table: Table, path: Path, findings: Findings) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's line and its cells by column. Empty rows and repeats of the header are skipped."""
+    """Yields each row's line number and cells by column. Skips empty rows and repeated headers."""
     lines = islice(io.StringIO(table.text, newline=""), table.header_line, None)
     reader = csv.reader(lines, delimiter=table.delimiter, skipinitialspace=True)
     width = max(index for index, cell in enumerate(table.header, 1) if cell.strip())
@@ -121,7 +105,7 @@ def _rows(table: Table, path: Path, findings: Findings) -> Iterator[tuple[int, d
             if len(cells) < width or "".join(cells[len(table.header) :]).strip():
                 findings.refuse(
                     f"{path}, line {line}: {len(cells)} cells under a header of {width} "
-                    f"({', '.join(table.header[:width])}). {_accepted()}"
+                    f"({', '.join(table.header[:width])}). {_columns_help()}"
                 )
             else:
                 yield line, {column: cells[i].strip() for column, i in table.columns.items()}
@@ -130,11 +114,11 @@ def _rows(table: Table, path: Path, findings: Findings) -> Iterator[tuple[int, d
         raise UserError(f"{path}, line {line}: broken CSV ({error}).") from None
 
 
-def _object(row: dict[str, str], line: int, decimal_commas: bool) -> Object:
+def _parse_object(row: dict[str, str], line: int, decimal_commas: bool) -> Object:
     if not row["class"]:
         raise UserError("the class is missing.")
     x1, y1, x2, y2 = (_coordinate(row[corner], corner, decimal_commas) for corner in _CORNERS)
-    difficult, crowd = flag(row.get("difficult")), flag(row.get("crowd"))
+    difficult, crowd = to_bool(row.get("difficult")), to_bool(row.get("crowd"))
     return Object(class_name(row["class"]), (x1, y1, x2, y2), line, difficult, crowd)
 
 
@@ -144,12 +128,12 @@ def _coordinate(cell: str, column: str, decimal_commas: bool) -> float:
             f"{column} is {cell}, which may have three decimals or be above a thousand. Save the "
             "file with decimal points and no thousands separator."
         )
-    return number(
-        cell.replace(",", ".") if cell.count(",") == 1 and "." not in cell else cell, column
-    )
+    if cell.count(",") == 1 and "." not in cell:
+        cell = cell.replace(",", ".")
+    return to_float(cell, column)
 
 
-def _accepted() -> str:
+def _columns_help() -> str:
     def spell(column: str, spellings: tuple[str, ...]) -> str:
         return f"{column} (or {', '.join(other for other in spellings if other != column)})"
 

@@ -1,4 +1,4 @@
-"""LabelMe: one JSON file an image, which may hold the image too."""
+"""LabelMe: one JSON file per image, which may also embed the image."""
 
 import base64
 import math
@@ -8,16 +8,16 @@ from typing import Any
 
 from detect.data.classes import class_name
 from detect.data.ingest.findings import Findings
-from detect.data.ingest.raw import Object, RawDataset, RawImage, enclosing_box, flag, stated_size
-from detect.data.parsing import number, read_json
+from detect.data.ingest.raw import Object, RawDataset, RawImage, enclosing_box, stated_size
+from detect.data.parsing import read_json, to_bool, to_float
 from detect.errors import UserError
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
 @dataclass(frozen=True)
-class Embedded:
-    """The copy of an image inside its label file, which serves when the image is not found."""
+class EmbeddedImage:
+    """The copy of an image inside its label file, used when the image file is not found."""
 
     path: Path
 
@@ -29,39 +29,39 @@ class Embedded:
 
 
 def parse(document: dict, path: Path, findings: Findings) -> RawDataset:
-    entry = RawImage(
+    raw = RawImage(
         id=path.stem,
         origin=path,
         name=str(document.get("imagePath") or ""),
         size=stated_size(document.get("imageHeight"), document.get("imageWidth")),
-        image=Embedded(path) if document.get("imageData") else None,
+        image=EmbeddedImage(path) if document.get("imageData") else None,
     )
     for index, shape in enumerate(document["shapes"], 1):
         try:
-            _add(shape, entry, findings)
+            _add_shape(shape, raw, findings)
         except UserError as error:
             findings.refuse(f"{path}, shape {index}: {error}")
-    return RawDataset("labelme", [entry])
+    return RawDataset("labelme", [raw])
 
 
-def _add(shape: Any, entry: RawImage, findings: Findings) -> None:
+def _add_shape(shape: Any, raw: RawImage, findings: Findings) -> None:
     if not isinstance(shape, dict) or shape.get("label") is None or not str(shape["label"]).strip():
         raise UserError("the label is missing.")
     kind, points = str(shape.get("shape_type") or "polygon").lower(), shape.get("points")
     if kind in _WITHOUT_AREA:
-        findings.add("shape_without_area", entry)
+        findings.add("shape_without_area", raw)
         return
     if not isinstance(points, list) or len(points) < 2 or not all(map(_is_pair, points)):
         raise UserError("points must be two or more pairs [x, y].")
-    xs, ys = ([number(point[axis], "a coordinate") for point in points] for axis in (0, 1))
+    xs, ys = ([to_float(point[axis], "a coordinate") for point in points] for axis in (0, 1))
     if kind == "circle":  # Its centre, and a point on its edge.
         radius = math.hypot(xs[1] - xs[0], ys[1] - ys[0])
         xs, ys = [xs[0] - radius, xs[0] + radius], [ys[0] - radius, ys[0] + radius]
     if kind != "rectangle":
-        findings.add("shape_to_box", entry)
-    # A rectangle starts at whichever corner the mouse did, so no order counts as swapped.
-    box, difficult = enclosing_box(xs, ys), flag(shape.get("difficult"))
-    entry.objects.append(Object(class_name(str(shape["label"])), box, difficult=difficult))
+        findings.add("shape_to_box", raw)
+    # A rectangle can be drawn from any corner, so no order of corners counts as swapped.
+    box, difficult = enclosing_box(xs, ys), to_bool(shape.get("difficult"))
+    raw.objects.append(Object(class_name(str(shape["label"])), box, difficult=difficult))
 
 
 def _is_pair(point: Any) -> bool:

@@ -22,7 +22,7 @@ class TFRecordFile:
             while head := file.read(12):
                 start, length = file.tell(), struct.unpack_from("<Q", head.ljust(8))[0]
                 if length >= 2**31 or len(data := file.read(length)) < length or not file.read(4):
-                    raise UserError(f"{self.path}: cut short or damaged. Prepare the set again.")
+                    raise UserError(f"{self.path}: truncated or damaged. Prepare the set again.")
                 yield (start, length), data
 
     def read(self, address: Address) -> bytes:
@@ -59,7 +59,7 @@ def _open_array_record(file: ArrayRecordFile) -> tuple[Any, threading.Lock]:
         ) from None
     reader = ArrayRecordReader(str(file.path), options="readahead_buffer_size:0,max_parallelism:0")
     if not reader.ok():
-        raise UserError(f"{file.path}: cut short or damaged. Prepare the set again.")
+        raise UserError(f"{file.path}: truncated or damaged. Prepare the set again.")
     return reader, threading.Lock()
 
 

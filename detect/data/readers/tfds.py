@@ -17,7 +17,7 @@ import numpy as np
 
 from detect.common.progress import track
 from detect.data.classes import class_name
-from detect.data.images import measure
+from detect.data.images import read_header
 from detect.data.ingest.findings import Findings
 from detect.data.ingest.raw import Object, RawDataset, RawImage, Units
 from detect.data.names import stem_of
@@ -28,13 +28,13 @@ from detect.errors import UserError
 MARKER = "dataset_info.json"
 
 _NAME_FEATURES = ("image/filename", "file_name")
-_STOCK_FEATURES = "tensorflow_datasets.core.features."
-_SAMPLE = 200  # Records are shuffled, so a test split whose first ones have no labels has none.
+_BUILTIN_FEATURES = "tensorflow_datasets.core.features."
+_SAMPLE_SIZE = 200  # Records are shuffled, so this many show whether a test split has labels.
 _COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class TfdsImage:
     """The image in one record."""
 
     file: RecordFile
@@ -49,36 +49,37 @@ class Record:
 
 
 def read(name: str, findings: Findings) -> RawDataset:
-    """`name` is `set[/config][:version]` under `TFDS_DATA_DIR`, or a prepared set's folder."""
+    """Reads `set[/config][:version]` under `TFDS_DATA_DIR`, or a prepared set's folder."""
     info = _info(_locate(name))
     features = info.features
-    boxed = "objects" in features and {"bbox", "label"} <= {*features["objects"].keys()}
-    if "image" not in features or not (boxed or "label" in features):
+    has_boxes = "objects" in features and {"bbox", "label"} <= {*features["objects"].keys()}
+    if "image" not in features or not (has_boxes or "label" in features):
         raise UserError(
             f"tfds:{name} has the features {', '.join(features.keys())}, but needs image and "
             "either objects (with bbox and label) or label."
         )
-    classes = [*map(class_name, (features["objects"] if boxed else features)["label"].names)]
-    draft = RawDataset("tfds", [], classes)
+    label = features["objects"]["label"] if has_boxes else features["label"]
+    classes = [class_name(text) for text in label.names]
+    dataset = RawDataset("tfds", [], classes)
     for split in info.splits:
-        sample = islice(_entries(info, split, classes), _SAMPLE)
-        if "test" in split and not any(entry.objects or entry.label for entry in sample):
+        sample = islice(_read_split(info, split, classes), _SAMPLE_SIZE)
+        if "test" in split and not any(raw.objects or raw.label for raw in sample):
             findings.add("unlabelled_split", f"tfds:{name}, {split}")
             continue
         count = info.splits[split].num_examples
-        entries = track(_entries(info, split, classes), f"Reading {split} of {name}", count)
-        draft.entries += sorted(entries, key=lambda entry: entry.id)
+        raw_images = track(_read_split(info, split, classes), f"Reading {split} of {name}", count)
+        dataset.images += sorted(raw_images, key=lambda raw: raw.id)
     if info.name == "voc" and info.config_name == "2007":
-        draft.metric = "voc07"
+        dataset.metric = "voc07"
     if info.name == "coco":
-        draft.metric = "coco"
+        dataset.metric = "coco"
         ids: dict[str, Id] = dict(zip(classes, _COCO_IDS, strict=False))  # TFDS drops them.
-        draft.category_ids = {entry.origin: ids for entry in draft.entries}
-    return draft
+        dataset.category_ids = {raw.origin: ids for raw in dataset.images}
+    return dataset
 
 
 def _locate(name: str) -> Any:
-    """The folder of the newest prepared version."""
+    """Returns the folder of the newest prepared version."""
     from etils import epath
 
     if (epath.Path(name) / MARKER).exists():
@@ -87,9 +88,9 @@ def _locate(name: str) -> Any:
     base, _, version = name.partition(":")
 
     def versions(folder: Any) -> list[Any]:
-        found = [path for path in folder.iterdir() if re.fullmatch(r"\d+\.\d+\.\d+", path.name)]
-        found = [path for path in found if (path / MARKER).exists() and version in ("", path.name)]
-        return sorted(found, key=lambda path: [*map(int, path.name.split("."))])
+        paths = [path for path in folder.iterdir() if re.fullmatch(r"\d+\.\d+\.\d+", path.name)]
+        paths = [path for path in paths if (path / MARKER).exists() and version in ("", path.name)]
+        return sorted(paths, key=lambda path: [*map(int, path.name.split("."))])
 
     if base and (folder := root.expanduser() / base).is_dir():
         configs = [path for path in (folder, *folder.iterdir()) if path.is_dir() and versions(path)]
@@ -97,9 +98,9 @@ def _locate(name: str) -> Any:
             return versions(configs[0])[-1]
         if configs:
             choices = ", ".join(sorted(f"tfds:{base}/{path.name}" for path in configs))
-            raise UserError(f"tfds:{name} is prepared in several forms. Give one of {choices}.")
+            raise UserError(f"tfds:{name} is prepared in several configs. Give one of {choices}.")
     raise UserError(
-        f"tfds:{name} is not prepared under {root}, and nothing is downloaded unasked. Set "
+        f"tfds:{name} is not prepared under {root}, and is not downloaded automatically. Set "
         "TFDS_DATA_DIR to where it is, or download and prepare it with\n"
         "    pip install tensorflow\n"
         f'    python -c "import tensorflow_datasets as tfds; '
@@ -118,7 +119,7 @@ def _info(folder: Any) -> Any:
     for path in (folder / MARKER, folder / "features.json"):
         text = path.read_bytes() if path.exists() else b"{}"
         try:
-            json.loads(text, object_hook=_only_stock_features)
+            json.loads(text, object_hook=_refuse_custom_features)
         except ValueError as error:
             raise UserError(f"{path}: {error}") from None
     try:
@@ -127,13 +128,13 @@ def _info(folder: Any) -> Any:
         raise UserError(f"{folder}: TFDS cannot open it ({error}).") from None
 
 
-def _only_stock_features(record: dict) -> dict:
-    """TFDS imports the module of any feature class that the metadata names."""
+def _refuse_custom_features(record: dict) -> dict:
+    """Refuses custom feature classes, since TFDS imports any module that the metadata names."""
     name = record.get("pythonClassName") or record.get("python_class_name") or record.get("type")
-    if isinstance(name, str) and "." in name and not name.startswith(_STOCK_FEATURES):
+    if isinstance(name, str) and "." in name and not name.startswith(_BUILTIN_FEATURES):
         raise UserError(f"the feature {name} is not one of TFDS's own, and is not imported.")
     if isinstance(record.get("json"), str):
-        json.loads(record["json"], object_hook=_only_stock_features)
+        json.loads(record["json"], object_hook=_refuse_custom_features)
     return record
 
 
@@ -147,35 +148,35 @@ def _features(data: bytes, file: RecordFile) -> Mapping[str, Any]:
         raise UserError(f"{file.path}: a record is damaged. Prepare the set again.") from None
 
 
-def _entries(info: Any, split: str, classes: list[str]) -> Iterator[RawImage]:
+def _read_split(info: Any, split: str, classes: list[str]) -> Iterator[RawImage]:
     kind = info.file_format.value if info.file_format else "tfrecord"
     if kind not in FORMATS:
         raise UserError(f"{info.data_dir}: is in {kind}. Prepare it as {' or '.join(FORMATS)}.")
     for shard, path in enumerate(info.splits[split].filepaths):
         if not path.exists():
-            raise UserError(f"{path}: this part of the set is missing. Prepare the set again.")
+            raise UserError(f"{path}: this shard is missing. Prepare the set again.")
         file, origin = FORMATS[kind](path), str(path)
         for index, (address, data) in enumerate(file.scan()):
             features = _features(data, file)
             names = [name for key in _NAME_FEATURES for name in features[key].bytes_list.value]
             name = names[0].decode() if names else f"{split}-{shard:05}-{index:06}"
             id_ = next(iter(features["image/id"].int64_list.value), stem_of(name))
-            entry = RawImage(id_, origin, name, splits=(split,), image=Record(file, address, name))
-            entry.units = Units.VOC if info.name == "voc" else Units.PIXELS
+            raw = RawImage(id_, origin, name, splits=(split,), image=TfdsImage(file, address, name))
+            raw.units = Units.VOC if info.name == "voc" else Units.PIXELS
             with suppress(UserError):  # It is refused later, with every other broken image.
-                entry.header = measure(features["image"].bytes_list.value[0])
-                entry.size = entry.header.stored
-                entry.objects = _objects(features, entry.size, classes)
+                raw.header = read_header(features["image"].bytes_list.value[0])
+                raw.size = raw.header.stored_size
+                raw.objects = _objects(features, raw.size, classes)
             if "objects/bbox" not in features:
                 label = next(iter(features["label"].int64_list.value), -1)
-                entry.label = classes[label] if label >= 0 else None
-            yield entry
+                raw.label = classes[label] if label >= 0 else None
+            yield raw
 
 
 def _objects(
     features: Mapping[str, Any], size: tuple[int, int], classes: list[str]
 ) -> list[Object]:
-    """Undoes what the builders did: they divided the files' numbers by the size, y first."""
+    """Converts TFDS's normalised, y-first boxes back to the numbers in the original files."""
     if not (labels := features["objects/label"].int64_list.value):
         return []
     fractions = np.reshape(features["objects/bbox"].float_list.value, (-1, 4))
