@@ -1,4 +1,4 @@
-"""Every reader and every metric, on generated data.
+"""Times every reader and every metric on generated data.
 
 Each figure comes from a fresh process, with the files in the system's cache. The memory includes
 the interpreter and its imports, and the time does not.
@@ -18,7 +18,7 @@ from PIL import Image
 
 from detect import data, metrics
 
-SIDE = 96  # Reading looks at a JPEG's two ends, so small images cost what large ones do.
+SIDE = 96  # Reading checks only a JPEG's two ends, so its size does not affect the time.
 NAMES = [f"class{n}" for n in range(80)]
 BOXES_PER_IMAGE = 7.5  # As in COCO.
 MASK_POINTS = 30  # This makes the large file about as large as COCO's own.
@@ -195,14 +195,12 @@ def load_with_pycocotools(path):
 
 
 def large_coco(bench, count=120_000):
-    path, images = bench.scratch / "coco/set/instances.json", bench.scratch / "pictures"
+    path, images = bench.scratch / "coco/set/instances.json", bench.scratch / "images"
     attempt(bench.fresh, write_coco, path.parent, count, MASK_POINTS)
     write_images(images, count)
     measure = functools.partial(attempt, bench.fresh, measured)
-    ours, theirs = (
-        measure(read_all, path, count, pixels=False),
-        measure(load_with_pycocotools, path),
-    )
+    ours = measure(read_all, path, count, pixels=False)
+    theirs = measure(load_with_pycocotools, path)
     work = f"A COCO file of {count:,} images and {count * BOXES_PER_IMAGE:,.0f} masks"
     for unit in ("s", "GB"):
         yield Row(work, unit, part(ours, unit), "pycocotools", part(theirs, unit))
@@ -212,23 +210,27 @@ def large_coco(bench, count=120_000):
 
 def every_format(bench, counts=(5_000, 50_000)):
     for count in counts:
-        write_images(pictures := bench.scratch / f"pictures{count}", count)
+        image_dir = bench.scratch / f"images{count}"
+        write_images(image_dir, count)
         for name, write in WRITERS.items():
             folder = bench.scratch / f"{name}{count}"
-            images = None if write is write_class_folders else pictures
+            images = None if write is write_class_folders else image_dir
             attempt(bench.fresh, write, folder, count)
             result = attempt(bench.fresh, measured, read_all, folder, count, images=images)
-            yield Row(f"Reading and checking {name}, {count:,} pictures", "s", part(result, "s"))
+            yield Row(f"Reading and checking {name}, {count:,} images", "s", part(result, "s"))
 
 
 def every_metric(bench, count=5_000, detections=100_000):
     stems, objects = zip(*scene(count), strict=True)
-    boxes, labels = ([[item[key] for item in own] for own in objects] for key in (slice(1, 5), 0))
+    boxes = [[box for _, *box in items] for items in objects]
+    labels = [[label for label, *_ in items] for items in objects]
     truth = data.Samples.from_lists(NAMES, stems, None, [(SIDE, SIDE)] * count, boxes, labels)
     rng = np.random.default_rng(0)
-    near = rng.integers(len(truth.boxes), size=detections)
-    found = truth.boxes[near] + rng.normal(0, 5, (detections, 4))
-    results = metrics.Results(truth.rows[near], found, rng.random(detections), truth.labels[near])
+    targets = rng.integers(len(truth.boxes), size=detections)
+    noisy = truth.boxes[targets] + rng.normal(0, 5, (detections, 4))
+    results = metrics.Results(
+        truth.rows[targets], noisy, rng.random(detections), truth.labels[targets]
+    )
     for metric in ("voc07", "voc", "coco"):
         result = attempt(bench.fresh, measured, metrics.score, metric, truth, results)
         work = f"`{metric}` of {detections:,} detections on {count:,} images"
