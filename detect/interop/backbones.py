@@ -40,7 +40,7 @@ class Backbone(NamedTuple):
         convert: (a PyTorch state dict, the backbone's config) -> its variables by path, or None
             if the state dict is of another architecture.
         darknet_weights: Its published darknet file.
-        cost: The time that it takes for a pixel, relative to a ResNet.
+        cost: Its compute time per pixel, relative to a ResNet.
         finetune: Its fine-tuning defaults.
     """
 

@@ -26,6 +26,6 @@ COCO_BY_ID = (
 
 
 def distinct(names: Sequence[str], first: int = 0) -> list[str]:
-    """The names, with its number added to each that is repeated, like ImageNet's two cranes."""
+    """Makes names unique by adding the index to each repeated one, like ImageNet's two cranes."""
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} ({i})" for i, name in enumerate(names, first)]

@@ -1,4 +1,4 @@
-"""Models from other frameworks and for other runtimes."""
+"""The entry points of `detect import` and `detect export`."""
 
 import importlib
 import tempfile
@@ -24,11 +24,11 @@ from detect.models.store import SavedModel
 from detect.structures import Size, Weights
 
 FORMATS = {"onnx": ("onnx", "onnxruntime"), "stablehlo": ("flatbuffers",), "darknet": ()}
-"""Each with the packages of the export extra that it needs."""
+"""The export formats, each with the packages of the export extra that it needs."""
 
 
 class ExportMismatch(RuntimeError):
-    """An export does not compute what its model does, which is a fault in this library."""
+    """An export does not compute what its model does, which is a bug in this library."""
 
     def __init__(self, how: str) -> None:
         super().__init__(f"The export differs from the model, so nothing was written: {how}.")
@@ -58,7 +58,7 @@ def export_model(
     image_size: int | Sequence[int] | None = None,
     trust: Collection[str] = (),
 ) -> list[Path]:
-    """Writes a model for another runtime once it agrees with the model, and returns the files.
+    """Exports a model for another runtime, checks that both agree, and returns the files.
 
     `out` is a file or a folder. Only a file named *.onnx or *.stablehlo is ever replaced.
     """
@@ -84,7 +84,7 @@ def export_model(
 
 def _verified_export(runtime: ModuleType, pipeline: Pipeline, weights: Weights) -> bytes:
     """Serialises the model with the module `runtime`, and checks that it detects the same."""
-    images = _trial_inputs(pipeline.size)
+    images = _test_images(pipeline.size)
     decode = jax.jit(lambda images: pipeline.decode(pipeline.outputs(weights, images)))
     candidates = jax.device_get(decode(images))
     if not all(np.isfinite(x).all() for x in jax.tree.leaves(candidates)):
@@ -109,24 +109,24 @@ def _verified_export(runtime: ModuleType, pipeline: Pipeline, weights: Weights) 
 
 
 def _darknet_files(saved: SavedModel, pipeline: Pipeline, out: Path) -> dict[Path, bytes]:
-    """The files' contents by path, if importing them gives the same network."""
-    named = out.suffix in (".weights", ".cfg")
-    weights = out.with_suffix(".weights") if named else out / "model.weights"
+    """Returns the files' contents by path, after checking that they import as the same network."""
+    is_file = out.suffix in (".weights", ".cfg")
+    weights = out.with_suffix(".weights") if is_file else out / "model.weights"
     with tempfile.TemporaryDirectory() as folder:
         written = export_darknet(saved, Path(folder, weights.name), pipeline.size)
         files = {weights.with_name(path.name): path.read_bytes() for path in written}
         imported = import_darknet(written[0])
-    ours, theirs = (_raw_outputs(each, pipeline.size) for each in (saved, imported))
-    if not np.allclose(ours, theirs, rtol=1e-3, atol=1e-3 * np.abs(ours).max()):
+    before, after = _raw_outputs(saved, pipeline.size), _raw_outputs(imported, pipeline.size)
+    if not np.allclose(before, after, rtol=1e-3, atol=1e-3 * np.abs(before).max()):
         raise ExportMismatch("the network's outputs are not the same")
     return files
 
 
 def _raw_outputs(saved: SavedModel, size: Size) -> np.ndarray:
     pipeline = Pipeline.of(saved.spec, np.dtype("float32"), size)
-    return np.asarray(jax.jit(pipeline.outputs)(saved.weights, _trial_inputs(size)))
+    return np.asarray(jax.jit(pipeline.outputs)(saved.weights, _test_images(size)))
 
 
-def _trial_inputs(size: Size) -> np.ndarray:
+def _test_images(size: Size) -> np.ndarray:
     images = synthetic.draw_samples("export", 2).pictures or ()
     return np.stack([stretch(decode(image), size) for image in images])

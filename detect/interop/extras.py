@@ -6,7 +6,7 @@ from detect.errors import UserError
 
 
 def require(extra: str, *packages: str, purpose: str) -> None:
-    """Refuses to go on unless these packages of an extra are installed."""
+    """Raises a `UserError` unless these packages of an extra are installed."""
     if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
         raise UserError(
             f"{purpose} needs {' and '.join(missing)}. Install the {extra} extra: "

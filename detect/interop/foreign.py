@@ -1,4 +1,4 @@
-"""Any other framework's weights, by the kind of file."""
+"""Reads another framework's weights, choosing the importer by the file's name."""
 
 from pathlib import Path
 
@@ -12,8 +12,8 @@ from detect.models.store import SavedModel
 def read_foreign(
     weights: Path, cfg: Path | None = None, names: Path | None = None, resize: str | None = None
 ) -> SavedModel:
-    """PyTorch's files are known by their suffixes. darknet's backbones have no usual one."""
-    if not weights.name.lower().endswith(state_dicts.SUFFIXES):
+    """Reads a file with a PyTorch suffix as PyTorch's, and any other as darknet's."""
+    if not weights.name.lower().endswith(state_dicts.SUFFIXES):  # darknet has no fixed suffix.
         return import_darknet(weights, cfg, names, resize)
     if cfg or resize:
         raise UserError(

@@ -1,4 +1,4 @@
-"""The SSD300 of torchvision and of ssd.pytorch, as a model."""
+"""Imports the SSD300 of torchvision and of ssd.pytorch."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,10 +21,10 @@ from detect.models.store import SavedModel
 VOC_SIZES = (30, 60, 111, 162, 213, 264, 315)
 COCO_SIZES = (21, 45, 99, 153, 207, 261, 315)
 SHAPES = (4, 6, 6, 6, 4, 4)
-"""Priors in each cell of each level."""
+"""The number of priors per cell, for each level."""
 BACKBONE = [*VGG_CONVOLUTIONS, "fc6", "fc7"]
 EXTRAS = [f"extra{level}_{layer}" for level in range(2, 6) for layer in (1, 2)]
-VGG_PLACES = [name.removeprefix("features.") for name in VGG_CONVOLUTIONS.values()] + ["31", "33"]
+VGG_INDICES = [name.removeprefix("features.") for name in VGG_CONVOLUTIONS.values()] + ["31", "33"]
 """The index of each of `BACKBONE` in ssd.pytorch's list of layers."""
 
 
@@ -60,7 +60,7 @@ def _torchvision_settings(count: int) -> Spec:
 
 
 def _ssd_pytorch_settings(count: int) -> Spec:
-    """It takes VOC's priors for 20 classes alone, and has no limit but that on each class."""
+    """Returns ssd.pytorch's settings: VOC's priors only for 20 classes; only a per-class limit."""
     sizes = VOC_SIZES if count == len(classes.VOC) else COCO_SIZES
     mean = (123.0, 117.0, 104.0)
     return _settings(mean, sizes, "centres", max_candidates=200, max_detections=200 * count)
@@ -69,10 +69,10 @@ def _ssd_pytorch_settings(count: int) -> Spec:
 TORCHVISION = Port(
     "torchvision's ssd300_vgg16",
     backbone=[
-        *(f"backbone.features.{place}" for place in VGG_PLACES[:10]),
-        *(f"backbone.extra.0.{place}" for place in ("1", "3", "5", "7.1", "7.3")),
+        *(f"backbone.features.{index}" for index in VGG_INDICES[:10]),
+        *(f"backbone.extra.0.{index}" for index in ("1", "3", "5", "7.1", "7.3")),
     ],
-    extras=[f"backbone.extra.{block}.{place}" for block in range(1, 5) for place in (0, 2)],
+    extras=[f"backbone.extra.{block}.{index}" for block in range(1, 5) for index in (0, 2)],
     l2_norm="backbone.scale_weight",
     box_heads="head.regression_head.module_list",
     class_heads="head.classification_head.module_list",
@@ -81,8 +81,8 @@ TORCHVISION = Port(
 )
 SSD_PYTORCH = Port(
     "ssd.pytorch's SSD300",
-    backbone=[f"vgg.{place}" for place in VGG_PLACES],
-    extras=[f"extras.{place}" for place in range(8)],
+    backbone=[f"vgg.{index}" for index in VGG_INDICES],
+    extras=[f"extras.{index}" for index in range(8)],
     l2_norm="L2Norm.weight",
     box_heads="loc",
     class_heads="conf",
@@ -92,15 +92,15 @@ SSD_PYTORCH = Port(
 
 
 def import_pytorch(weights: Path, names: Path | None = None) -> SavedModel:
-    """Reads a checkpoint. ssd.pytorch's vgg16_reducedfc gives a model that lacks its head.
+    """Reads a checkpoint. ssd.pytorch's vgg16_reducedfc gives a partial model, with no head.
 
-    `names` has one class a line, and may begin with the background.
+    `names` has one class per line, and may begin with the background.
     """
     for given in filter(None, (weights, names)):
         if not given.is_file():
             raise UserError(f"{given}: no such file.")
     state = read_state_dict(weights)
-    partial = f"{VGG_PLACES[-1]}.weight" in state
+    partial = f"{VGG_INDICES[-1]}.weight" in state
     if partial:
         state = {f"vgg.{name}": array for name, array in state.items()}
     port = next((p for p in (TORCHVISION, SSD_PYTORCH) if f"{p.backbone[0]}.weight" in state), None)
@@ -118,7 +118,8 @@ def import_pytorch(weights: Path, names: Path | None = None) -> SavedModel:
 
     try:
         arrays = _layers(state, "backbone", BACKBONE, port.backbone)
-        arrays |= {} if partial else _head(state, port)
+        if not partial:
+            arrays |= _head(state, port)
     except KeyError as error:
         raise refuse(f"it has no {error.args[0]}") from None
     except ValueError as error:
@@ -168,7 +169,7 @@ def _head(state: dict[str, np.ndarray], port: Port) -> dict[str, np.ndarray]:
 
 
 def _classes(port: Port, count: int, names: Path | None) -> list[str]:
-    """A repeated name gets its label in PyTorch, where the first class is 1."""
+    """Returns the class names. A repeated one gets its PyTorch label, which counts from 1."""
     if names:
         listed = [line for _, line in read_lines(names)]
         if len(listed) not in (count, count + 1):

@@ -16,10 +16,10 @@ METADATA_FILE = "metadata.json"
 
 
 def serialise(pipeline: Pipeline, weights: Weights) -> bytes:
-    """The file, which ends in a zip archive of its metadata.
+    """Returns the StableHLO file's content, with a zip archive of its metadata appended.
 
-    JAX's format has no field for that. It is read from the front and an archive from the back,
-    so each reader passes over the other's part.
+    JAX's format has no field for metadata. It is read from the front and a zip archive from the
+    back, so each reader ignores the other's part.
     """
 
     def detect(images: Array) -> dict[str, Array]:
@@ -36,5 +36,5 @@ def serialise(pipeline: Pipeline, weights: Weights) -> bytes:
 
 
 def run(content: bytes, images: np.ndarray) -> Detections:
-    """What JAX finds with a file."""
+    """Runs a StableHLO file's content on a batch with JAX."""
     return Detections(**jax.device_get(jax.export.deserialize(bytearray(content)).call(images)))

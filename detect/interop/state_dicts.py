@@ -15,13 +15,13 @@ from detect.interop.extras import require
 
 SUFFIXES = (".safetensors", ".pth", ".pt", ".pth.tar", ".ckpt")
 WRAPPERS = ("model", "state_dict", "model_state_dict")
-"""Where training scripts keep the weights, beside the optimiser's state."""
+"""Where training scripts keep the weights, next to the optimiser's state."""
 SAFE_TORCH = "2.10"
 """In earlier releases a crafted file can defeat `weights_only` (GHSA-63cw-57p8-fm3p)."""
 
 
 def read_state_dict(path: Path) -> dict[str, np.ndarray]:
-    """A file's tensors as float32, by their names without DataParallel's prefix."""
+    """Reads a file's tensors as float32, by their names without DataParallel's prefix."""
     state = _safetensors(path) if path.suffix.lower() == ".safetensors" else _pickled(path)
     return {name.removeprefix("module."): np.asarray(x, np.float32) for name, x in state.items()}
 
@@ -31,7 +31,7 @@ def _safetensors(path: Path) -> Mapping[str, Any]:
         return safetensors.numpy.load_file(path)
     except safetensors.SafetensorError as error:
         raise UserError(
-            f"{path} is not a whole safetensors file ({error}). Download it again."
+            f"{path} is not a complete safetensors file ({error}). Download it again."
         ) from error
 
 

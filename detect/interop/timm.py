@@ -18,7 +18,7 @@ VGG_CONVOLUTIONS = {
     for layer, index in enumerate(indices, 1)
 }
 TOKENS = 1 + POSITIONS**2
-"""The positions that DINOv2 stores. Its relatives with the same names have other numbers."""
+"""DINOv2's number of position embeddings. It tells it from ViTs with the same tensor names."""
 DINOV2_LAYERS = {
     "attention_norm": "norm1",
     "qkv": "attn.qkv",
@@ -30,7 +30,7 @@ DINOV2_LAYERS = {
 
 
 def download(repository: str) -> Path:
-    """The repository's weights, from the hub's local cache if they are there already."""
+    """Returns the path of the repository's weights, downloading them unless they are cached."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
@@ -84,9 +84,9 @@ def convert_resnet(state: Arrays, config: Mapping[str, Any]) -> Arrays | None:
         theirs = key.removesuffix(".weight")
         norm = theirs.replace("conv", "bn").replace("downsample.0", "downsample.1")
         ours = "stem"
-        if found := re.fullmatch(r"layer(\d)\.(\d+)\.(.+)", theirs):
-            part = found[3].replace("downsample.0", "shortcut")
-            ours = f"stage{found[1]}_{int(found[2]) + 1}/{part}"
+        if match := re.fullmatch(r"layer(\d)\.(\d+)\.(.+)", theirs):
+            part = match[3].replace("downsample.0", "shortcut")
+            ours = f"stage{match[1]}_{int(match[2]) + 1}/{part}"
         arrays |= _convolution(ours, kernel, None)
         arrays |= {
             f"params/backbone/{ours}_norm/scale": state[f"{norm}.weight"],
@@ -127,5 +127,5 @@ def convert_dinov2(state: Arrays, config: Mapping[str, Any]) -> Arrays | None:
 
 
 def _area_weights(before: int, after: int) -> np.ndarray:
-    """The (after, before) matrix that resizes a row of pixels by averaging over their areas."""
+    """Returns the (after, before) matrix that resizes a row of pixels by area averaging."""
     return np.eye(before).repeat(after, axis=0).reshape(after, before, before).mean(axis=1)

@@ -11,7 +11,7 @@ from detect.structures import Loss, Targets
 def classification_loss(
     logits: Float[Array, " classes"], targets: Targets, tree: WordTree | None = None
 ) -> Loss:
-    """Softmax cross-entropy with the image's own label, along its path if there is a tree."""
+    """Computes softmax cross-entropy with the image label, along its path if there is a tree."""
     label = targets.image_label
     loss = -path_log_probability(tree, logits, label) if tree else cross_entropy(logits, label)
     return Loss({"class_loss": loss}, jnp.ones(()), {})

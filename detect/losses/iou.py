@@ -1,4 +1,4 @@
-"""A loss for YOLOv2's head from what was learnt after its paper."""
+"""A distance-IoU loss for YOLOv2's head, with several positive anchors per object."""
 
 from collections.abc import Callable
 
@@ -30,36 +30,34 @@ def iou_loss(
     noobject_weight: float = 1.0,
     ignore_iou: float = 0.6,
 ) -> Loss:
-    """`yolov2_loss` with several slots for each object, whose boxes learn by their IoU.
+    """Computes a variant of `yolov2_loss` with several anchors per object and an IoU box loss.
 
-    The count is the number of those slots. They lie in neighbouring cells, so the model should have
-    `centres="anchor"`. Arguments that are not listed are as for `yolov2_loss`.
+    The count is the number of positive anchors. They may be in neighbouring cells, so the model
+    should have `centres="anchor"`. Arguments that are not listed are as for `yolov2_loss`.
 
     Args:
-        images_seen: It plays no part.
-        matcher: (anchor boxes, boxes, mask) -> each slot's box, and whether it is positive.
-        box_weight: On one minus the `distance_iou` of a positive slot's box.
+        images_seen: Unused.
+        matcher: (anchor boxes, boxes, mask) -> each anchor's box index, and whether it is positive.
+        box_weight: The weight of one minus the `distance_iou` of a positive anchor's box.
     """
     targets = jax.tree.map(jnp.asarray, targets)
 
-    def decoded(raw: Array) -> Float[Array, "slots 4"]:
+    def decode(raw: Array) -> Float[Array, "predictions 4"]:
         return ops.decode_yolov2(raw, anchors, stride=stride, centres=centres).reshape(-1, 4)
 
     raw = outputs[..., :4].astype(jnp.float32)
-    slots = outputs.reshape(-1, outputs.shape[-1]).astype(jnp.float32)
-    index, positive = matcher(decoded(jnp.zeros_like(raw)), targets.boxes, targets.mask)
-    predicted, objectness = decoded(raw), jax.nn.sigmoid(slots[:, 4])
-    boxes, fixed = targets.boxes[index], lax.stop_gradient(predicted)
-    covers_one = covers_an_object(fixed, targets, ignore_iou)
+    flat = outputs.reshape(-1, outputs.shape[-1]).astype(jnp.float32)
+    index, positive = matcher(decode(jnp.zeros_like(raw)), targets.boxes, targets.mask)
+    predicted, objectness = decode(raw), jax.nn.sigmoid(flat[:, 4])
+    boxes, detached = targets.boxes[index], lax.stop_gradient(predicted)
+    ignored = covers_an_object(detached, targets, ignore_iou)
 
+    box_error = 1 - ops.distance_iou(predicted, boxes)
+    object_error = jnp.square(objectness - ops.paired_iou(detached, boxes))
     parts = {
-        "box_loss": (box_weight, positive, 1 - ops.distance_iou(predicted, boxes)),
-        "object_loss": (
-            object_weight / 2,
-            positive,
-            jnp.square(objectness - ops.paired_iou(fixed, boxes)),
-        ),
-        "class_loss": (1.0, positive, cross_entropy(slots[:, 5:], targets.labels[index])),
-        "noobject_loss": (noobject_weight / 2, ~positive & ~covers_one, jnp.square(objectness)),
+        "box_loss": (box_weight, positive, box_error),
+        "object_loss": (object_weight / 2, positive, object_error),
+        "class_loss": (1.0, positive, cross_entropy(flat[:, 5:], targets.labels[index])),
+        "noobject_loss": (noobject_weight / 2, ~positive & ~ignored, jnp.square(objectness)),
     }
     return Loss(weighted_sums(parts), positive.sum(), {})

@@ -1,4 +1,4 @@
-"""From the errors of slots and the losses of images to the number that training minimises."""
+"""Reduces errors to loss terms, and loss terms to the scalar that training minimises."""
 
 from collections.abc import Mapping
 
@@ -9,14 +9,14 @@ from detect.structures import Loss
 
 
 def weighted_sums(parts: Mapping[str, tuple[float, Array, Array]]) -> dict[str, Array]:
-    """The terms of a `Loss`, from each one's (weight, where it counts, errors)."""
+    """Returns the terms of a `Loss`, given each term's (weight, mask, errors)."""
     return {
-        name: weight * jnp.where(where, errors, 0).sum()
-        for name, (weight, where, errors) in parts.items()
+        name: weight * jnp.where(mask, errors, 0).sum()
+        for name, (weight, mask, errors) in parts.items()
     }
 
 
 def total(loss: Loss) -> Float[Array, ""]:
-    """All terms of one image or a batch, over the sum of the counts or 1 if that is more."""
+    """Sums all terms of one image or a batch, and divides by the total count (at least 1)."""
     terms = jnp.stack([jnp.sum(term) for term in loss.terms.values()])
     return terms.sum() / jnp.maximum(jnp.sum(loss.count), 1)

@@ -21,18 +21,18 @@ def ssd_loss(
     background_negatives: int = 16,
     box_weight: float = 1.0,
 ) -> Loss:
-    """Smooth L1 on the positives' offsets, and cross-entropy on them and on mined negatives.
+    """Computes smooth L1 on the positives' offsets, and cross-entropy on them and mined negatives.
 
     The count is the number of positives, so `total` divides by those of the whole batch.
 
     Args:
         outputs: Each prior's offsets, and its logits with the background first.
-        targets: The image's objects.
-        priors: As `prior_box` makes them, or corners alone for the usual variances.
-        matcher: (priors, boxes, mask) -> each prior's box, and whether it is positive.
-        negatives_per_positive: How many of the hardest negatives count.
-        background_negatives: How many count in an image with no positives. The paper's is 0, which
-            learns nothing from such an image.
+        targets: The image's ground truth.
+        priors: As `prior_box` makes them, or only corners, for the default variances.
+        matcher: (priors, boxes, mask) -> each prior's box index, and whether it is positive.
+        negatives_per_positive: The ratio of mined hard negatives to positives.
+        background_negatives: How many are mined in an image with no positives. The paper uses 0,
+            and so learns nothing from such an image.
         box_weight: The paper's alpha.
     """
     offsets, logits = outputs

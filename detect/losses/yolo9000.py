@@ -30,52 +30,51 @@ def yolo9000_loss(
     floor_weight: float = 5.0,
     objectness_floor: float = 0.3,
 ) -> Loss:
-    """`box_loss` under the tree for an image with boxes, and two terms for one with only a label.
+    """Applies `box_loss` on the tree to an image with boxes, and two terms to a label-only image.
 
-    In the latter, the slot with the highest objectness times probability of the label learns the
-    label's path, and an objectness of at least `objectness_floor`. No other slot, and no box,
-    learns anything from it.
+    In a label-only image, the prediction with the highest objectness times label probability is
+    trained towards the label's path, and an objectness of at least `objectness_floor`. No other
+    prediction, and no box, gets a gradient from it.
 
     Args:
-        outputs: Each slot's tx, ty, tw, th, objectness logit and node logits.
-        targets: Labels are nodes, and may be inner ones.
+        outputs: Each anchor's tx, ty, tw, th, objectness logit and node logits.
+        targets: The ground truth. Labels are nodes, and may be inner ones.
         anchors: (width, height) in input pixels.
-        tree: The classes' hierarchy.
+        tree: The class hierarchy.
         stride: Passed on to `box_loss`.
         centres: Passed on to `box_loss`.
         images_seen: Passed on to `box_loss`.
         box_loss: `yolov2_loss`, or a function like it.
         log_probability: (tree, logits, one label) -> the label's log probability in each row.
-        choose_by_parent: Whether the slot is chosen by the probability of the label's parent. A
-            class that has no boxes is unlikely wherever its siblings were learnt, so by its own
-            probability it tends to settle on a slot beside the object.
-        label_weight: On the chosen slot's class loss.
-        floor_weight: On half the square of its objectness's shortfall.
-        objectness_floor: The IoU that the paper assumes the chosen slot to have.
+        choose_by_parent: Whether to choose the prediction by the probability of the label's parent.
+            A class without boxes has a low probability wherever its siblings were learnt, so its
+            own probability tends to choose a prediction next to the object.
+        label_weight: The weight of the chosen prediction's class loss.
+        floor_weight: The weight of half the squared shortfall of its objectness.
+        objectness_floor: The IoU that the paper assumes the chosen prediction to have.
     """
-    of_label = functools.partial(log_probability, tree)
-    boxed = box_loss(
+    log_prob = functools.partial(log_probability, tree)
+    detection = box_loss(
         outputs,
         targets,
         anchors,
         stride=stride,
         centres=centres,
         images_seen=images_seen,
-        class_loss=lambda logits, labels: -jax.vmap(of_label)(logits, labels),
+        class_loss=lambda logits, labels: -jax.vmap(log_prob)(logits, labels),
     )
 
     label_only, label = targets.image_label >= 0, jnp.maximum(targets.image_label, 0)
-    slots = outputs.reshape(-1, outputs.shape[-1])
-    logits = slots[:, 4].astype(jnp.float32)
-    guide = jnp.asarray(tree.parents)[label] if choose_by_parent else label
-    merit = jax.nn.log_sigmoid(logits) + (guide >= 0) * of_label(
-        slots[:, 5:], jnp.maximum(guide, 0)
-    )
-    chosen = lax.stop_gradient(merit).argmax()
+    flat = outputs.reshape(-1, outputs.shape[-1])
+    logits = flat[:, 4].astype(jnp.float32)
+    node = jnp.asarray(tree.parents)[label] if choose_by_parent else label
+    score = jax.nn.log_sigmoid(logits) + (node >= 0) * log_prob(flat[:, 5:], jnp.maximum(node, 0))
+    chosen = lax.stop_gradient(score).argmax()
     shortfall = jax.nn.relu(objectness_floor - jax.nn.sigmoid(logits[chosen]))
-    unboxed = {
-        "label_loss": -label_weight * of_label(slots[chosen, 5:], label),
+    label_terms = {
+        "label_loss": -label_weight * log_prob(flat[chosen, 5:], label),
         "floor_loss": floor_weight / 2 * jnp.square(shortfall),
     }
-    terms = {name: jnp.where(label_only, 0, term) for name, term in boxed.terms.items()}
-    return boxed._replace(terms=terms | {name: label_only * term for name, term in unboxed.items()})
+    terms = {name: jnp.where(label_only, 0, term) for name, term in detection.terms.items()}
+    terms |= {name: label_only * term for name, term in label_terms.items()}
+    return detection._replace(terms=terms)

@@ -1,4 +1,4 @@
-"""YOLO's sum of squares (Redmon et al., 2016, equation 3)."""
+"""YOLOv1's sum-of-squares loss (Redmon et al., 2016, equation 3)."""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from detect.ops import assign_yolov1, decode_yolov1, paired_iou, to_centres
 from detect.structures import Loss, Targets
 
-PredictionWriter = tuple[
+Outputs = tuple[
     Float[Array, "rows columns classes"],
     Float[Array, "rows columns boxes"],
     Float[Array, "rows columns boxes 4"],
@@ -16,7 +16,7 @@ PredictionWriter = tuple[
 
 
 def yolov1_loss(
-    outputs: PredictionWriter,
+    outputs: Outputs,
     targets: Targets,
     *,
     coord_weight: float = 5.0,
@@ -27,18 +27,18 @@ def yolov1_loss(
     iou_gradient: bool = False,
     rescore: bool = True,
 ) -> Loss:
-    """Squared errors of the responsible box, of every confidence and of occupied cells' classes.
+    """Sums the squared errors of responsible boxes, all confidences and occupied cells' classes.
 
     The defaults are the paper's. darknet halves all four weights. yolo_tensorflow's are 5, 1, 1
     and 2, with `share_ties` and `iou_gradient`.
 
     Args:
         outputs: Each cell's class values, its boxes' confidences, and its raw boxes.
-        targets: The image's objects. The first in a cell wins.
-        coord_weight: On the responsible box's (x, y, sqrt(w), sqrt(h)).
-        object_weight: On its confidence.
-        noobject_weight: On every other confidence.
-        class_weight: On the class values of an occupied cell.
+        targets: The image's ground truth. The first box in a cell wins.
+        coord_weight: The weight of the responsible box's (x, y, sqrt(w), sqrt(h)).
+        object_weight: The weight of its confidence.
+        noobject_weight: The weight of every other confidence.
+        class_weight: The weight of the class values of an occupied cell.
         share_ties: Whether all of a cell's boxes with the best IoU are responsible. Otherwise the
             first is, or the nearest in (x, y, w, h) if none overlaps the object.
         iou_gradient: Whether the confidence's target passes a gradient to the box.
@@ -53,23 +53,25 @@ def yolov1_loss(
         row = jnp.where(assigned.mask, assigned.row, rows)
         return grid.at[row, assigned.column].set(values, mode="drop")
 
-    occupied, truth = on_grid(assigned.mask)[..., None], on_grid(targets.boxes)[:, :, None]
+    occupied, true_boxes = on_grid(assigned.mask)[..., None], on_grid(targets.boxes)[:, :, None]
     predicted = decode_yolov1(raw)
-    overlap = paired_iou(predicted, truth)
+    overlap = paired_iou(predicted, true_boxes)
     if share_ties:
         best = overlap >= overlap.max(axis=-1, keepdims=True)
     else:
-        distance = jnp.square(to_centres(predicted) - to_centres(truth)).sum(axis=-1)
-        merit = jnp.where(overlap.max(axis=-1, keepdims=True) > 0, overlap, -distance)
-        best = merit.argmax(axis=-1, keepdims=True) == jnp.arange(boxes_per_cell)
+        distance = jnp.square(to_centres(predicted) - to_centres(true_boxes)).sum(axis=-1)
+        quality = jnp.where(overlap.max(axis=-1, keepdims=True) > 0, overlap, -distance)
+        best = quality.argmax(axis=-1, keepdims=True) == jnp.arange(boxes_per_cell)
     responsible = occupied & best
 
-    wanted = (overlap if iou_gradient else lax.stop_gradient(overlap)) if rescore else 1
+    target_confidence: Array | int = 1
+    if rescore:
+        target_confidence = overlap if iou_gradient else lax.stop_gradient(overlap)
     box_error = responsible[..., None] * (raw - on_grid(assigned.target)[:, :, None])
     one_hot = jax.nn.one_hot(on_grid(targets.labels), classes.shape[-1])
     errors = {
         "coord_loss": (coord_weight, box_error),
-        "object_loss": (object_weight, responsible * (confidences - wanted)),
+        "object_loss": (object_weight, responsible * (confidences - target_confidence)),
         "noobject_loss": (noobject_weight, ~responsible * confidences),
         "class_loss": (class_weight, occupied * (classes - one_hot)),
     }

@@ -1,4 +1,4 @@
-"""YOLOv2's region loss: the sum whose gradients darknet's region layer writes out."""
+"""YOLOv2's region loss, whose gradients are those that darknet's region layer hard-codes."""
 
 from collections.abc import Callable
 
@@ -35,25 +35,25 @@ def yolov2_loss(
     bias_match: bool = True,
     favour_small: bool = True,
 ) -> Loss:
-    """Half squared errors of boxes and objectness, and cross-entropy of classes.
+    """Computes half the squared errors of boxes and objectness, and cross-entropy of classes.
 
     Args:
-        outputs: Each slot's tx, ty, tw, th, objectness logit and class logits.
-        targets: The image's objects. The last to want a slot gets it.
+        outputs: Each anchor's tx, ty, tw, th, objectness logit and class logits.
+        targets: The image's ground truth. The last box assigned to an anchor wins.
         anchors: (width, height) in input pixels.
-        stride: Input pixels for each cell.
+        stride: Input pixels per cell.
         centres: As for `ops.decode_yolov2`.
-        images_seen: How far training has come.
+        images_seen: The number of images trained on so far.
         class_loss: (logits, labels) -> the loss of each object.
-        coord_weight: On an assigned slot's box.
-        object_weight: On its objectness.
-        noobject_weight: On the objectness of the other slots.
-        class_weight: On an assigned slot's class.
-        prior_weight: On the other slots' distance from their anchors, early in training.
-        prior_images: The prior applies until this many images have been seen.
-        ignore_iou: A slot whose box overlaps an object by more has no no-object term.
-        rescore: Whether the objectness should be the IoU of the slot's box, rather than 1.
-        bias_match: Whether the anchors' shapes choose a slot, rather than the predicted ones.
+        coord_weight: The weight of an assigned anchor's box error.
+        object_weight: The weight of its objectness error.
+        noobject_weight: The weight of the other anchors' objectness.
+        class_weight: The weight of an assigned anchor's class loss.
+        prior_weight: The weight of the term that pulls unassigned predictions to their anchors.
+        prior_images: That term applies until this many images have been seen.
+        ignore_iou: A prediction whose IoU with an object is above this has no no-object term.
+        rescore: Whether the objectness target is the predicted box's IoU, rather than 1.
+        bias_match: Whether boxes are assigned by the anchors' shapes, rather than predicted ones.
         favour_small: Whether a box's error is weighted by 2 minus its area.
     """
     rows, columns = outputs.shape[:2]
@@ -70,22 +70,22 @@ def yolov2_loss(
         centres=centres,
         predicted=None if bias_match else predicted,
     )
-    slot = row, column, anchor
-    unassigned = jnp.ones(objectness.shape, bool).at[slot].min(~mask)
+    index = row, column, anchor
+    unassigned = jnp.ones(objectness.shape, bool).at[index].min(~mask)
 
-    box_error = jnp.square(fields[slot] - target).sum(axis=-1)
+    box_error = jnp.square(fields[index] - target).sum(axis=-1)
     box_error *= 2 - ops.area(targets.boxes) if favour_small else 1
-    wanted = ops.paired_iou(predicted[slot], targets.boxes) if rescore else 1
-    # Only the assigned slots' logits are read, which matters when there are 9,000 classes.
-    class_error = class_loss(outputs[slot][:, 5:].astype(jnp.float32), targets.labels)
-    covers_one = covers_an_object(predicted, targets, ignore_iou)
+    object_target = ops.paired_iou(predicted[index], targets.boxes) if rescore else 1
+    # Only the assigned anchors' logits are read, which matters when there are 9,000 classes.
+    class_error = class_loss(outputs[index][:, 5:].astype(jnp.float32), targets.labels)
+    ignored = covers_an_object(predicted, targets, ignore_iou)
     prior_error = jnp.square(fields - centre_outputs(jnp.zeros(4), centres)).sum(axis=-1)
 
     parts = {
         "coord_loss": (coord_weight / 2, mask, box_error),
-        "object_loss": (object_weight / 2, mask, jnp.square(objectness[slot] - wanted)),
+        "object_loss": (object_weight / 2, mask, jnp.square(objectness[index] - object_target)),
         "class_loss": (class_weight, mask, class_error),
-        "noobject_loss": (noobject_weight / 2, unassigned & ~covers_one, jnp.square(objectness)),
+        "noobject_loss": (noobject_weight / 2, unassigned & ~ignored, jnp.square(objectness)),
         "prior_loss": (
             prior_weight / 2,
             unassigned & jnp.less(images_seen, prior_images),
@@ -96,7 +96,7 @@ def yolov2_loss(
 
 
 def covers_an_object(
-    boxes: Float[Array, "*slots 4"], targets: Targets, threshold: float
-) -> Bool[Array, "*slots"]:
-    """Whether a predicted box overlaps some object by more, and so is no sure background."""
+    boxes: Float[Array, "*predictions 4"], targets: Targets, threshold: float
+) -> Bool[Array, "*predictions"]:
+    """Whether each predicted box has IoU above `threshold` with an object, so is not background."""
     return (targets.mask & (ops.iou(boxes, targets.boxes) > threshold)).any(axis=-1)

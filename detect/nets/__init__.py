@@ -1,4 +1,4 @@
-"""The Flax modules. A config or a stored model names a backbone as `detect.nets:NAME`."""
+"""The Flax modules. A config or a saved model names a backbone as `detect.nets:NAME`."""
 
 from detect.nets.darknet import Darknet, DarknetHead
 from detect.nets.darknet_zoo import (

@@ -14,9 +14,9 @@ from detect.nets import tables
 from detect.nets.layers import (
     Affine,
     BatchNorm,
+    FeatureMap,
+    FeatureMaps,
     Local,
-    Map,
-    Maps,
     conv,
     dropout,
     scaled_normal,
@@ -26,7 +26,7 @@ from detect.nets.pooling import max_pool
 from detect.nets.tables import Layer, Table
 from detect.ops.folding import reorg, space_to_depth
 
-# All of these rise monotonically, which lets a max pool go before them.
+# All of these are non-decreasing, so a max pool commutes with them.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "leaky": functools.partial(nn.leaky_relu, negative_slope=0.1),
     "linear": lambda x: x,
@@ -40,8 +40,10 @@ class _Interpreter(nn.Module):
     layers: Table
     init_std: float = 0.0
 
-    def run(self, x: Array, maps: Maps, keys: Array | None, *, head: bool) -> list[Array]:
-        """Every layer's output. The compiler drops those that nothing reads."""
+    def run(
+        self, x: Array, features: FeatureMaps, keys: Array | None, *, head: bool
+    ) -> list[Array]:
+        """Returns every layer's output. The compiler drops those that nothing reads."""
         outputs = [x]
         pooled: Callable | None = None  # A cheaper way to pool the last output, if there is one.
         for index, name in enumerate(tables.names(self.layers, head=head)):
@@ -59,7 +61,7 @@ class _Interpreter(nn.Module):
                     )
                     x = pooled(pool) if pooled else pool(x)
                 case "route":
-                    parts = [outputs[s] if s < 0 else maps[s] for s in layer["sources"]]
+                    parts = [outputs[s] if s < 0 else features[s] for s in layer["sources"]]
                     x = jnp.concatenate(parts, axis=-1)
                 case "reorg":
                     x = REORGS[layer["order"]](x, layer["stride"])
@@ -69,25 +71,24 @@ class _Interpreter(nn.Module):
                     x = x.mean(axis=(1, 2), keepdims=True)
                 case "dropout":
                     if keys is not None:
-                        own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, 2 * index + head)
-                        x = dropout(x, own_keys, layer["rate"])
+                        layer_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, 2 * index + head)
+                        x = dropout(x, layer_keys, layer["rate"])
                 case other:
                     raise ValueError(f"There is no layer of type {other!r}.")
             outputs.append(x)
             pooled = None
         return outputs[1:]
 
-    def weighted(self, layer: Layer, x: Map, name: str) -> tuple[Map, Callable]:
-        """A layer's output, and a function that max-pools it before normalising and activating."""
+    def weighted(self, layer: Layer, x: FeatureMap, name: str) -> tuple[FeatureMap, Callable]:
+        """Returns a layer's output, and a function that max-pools before norm and activation."""
         use_bias = not layer["batch_norm"]
         options: dict[str, Any] = self.initialisers(name) | {"use_bias": use_bias, "name": name}
         if layer["type"] == "dense":
             flat = x.transpose(0, 3, 1, 2).reshape(x.shape[0], 1, 1, -1)
             x = nn.Dense(layer["filters"], dtype=x.dtype, **options)(flat)
         elif layer["type"] == "local":
-            x = Local(
-                layer["filters"], layer["size"], layer["stride"], layer["padding"], name=name
-            )(x)
+            shape = layer["filters"], layer["size"], layer["stride"], layer["padding"]
+            x = Local(*shape, name=name)(x)
         else:
             options |= {key: layer[key] for key in ("stride", "padding")}
             x = conv(
@@ -109,7 +110,7 @@ class Darknet(_Interpreter):
 
     Attributes:
         layers: The table.
-        init_std: Kernels start from a truncated normal of this spread. 0 suits it to each layer.
+        init_std: The standard deviation of the truncated normal kernel init. 0 means He init.
         mean: Subtracted from RGB in 0 to 255.
         std: Divides the difference.
     """
@@ -118,7 +119,7 @@ class Darknet(_Interpreter):
     std: Sequence[float] = (255.0, 255.0, 255.0)
 
     @nn.compact
-    def __call__(self, images: Map, keys: Array | None = None) -> Maps:
+    def __call__(self, images: FeatureMap, keys: Array | None = None) -> FeatureMaps:
         outputs = self.run(standardise(images, self.mean, self.std), {}, keys, head=False)
         return dict(zip(tables.strides(self.layers), outputs, strict=True))
 
@@ -129,36 +130,35 @@ class DarknetHead(_Interpreter):
     Attributes:
         layers: The table, its output layer included.
         init_std: As for `Darknet`.
-        stride: The stride of the map that it starts from. A backbone that stops short is pooled.
-        output_bias: Where the output layer's bias starts, repeated to its length.
+        stride: The stride of its input feature map. A backbone with no such stride is max-pooled.
+        output_bias: The initial bias of the output layer, tiled to its length.
     """
 
     stride: int = 32
     output_bias: Sequence[float] = (0.0,)
 
     @property
-    def coarsest_map(self) -> int:
+    def max_stride(self) -> int:
         """The largest stride at which it reads the backbone."""
         return max([self.stride, *(s for layer in self.layers for s in layer.get("sources", ()))])
 
     @nn.compact
-    def __call__(self, maps: Maps, keys: Array | None = None) -> Map:
-        maps = dict(maps)
-        if self.stride < min(maps):
+    def __call__(self, features: FeatureMaps, keys: Array | None = None) -> FeatureMap:
+        features = dict(features)
+        if self.stride < min(features):
             raise UserError(
-                f"The backbone has no map at stride {self.stride}, only {sorted(maps)}."
+                f"The backbone has no feature map at stride {self.stride}, only {sorted(features)}."
             )
-        while (coarsest := max(maps)) < self.coarsest_map:
-            maps[2 * coarsest] = max_pool(maps[coarsest])
-        return self.run(maps[self.stride], maps, keys, head=True)[-1]
+        while (coarsest := max(features)) < self.max_stride:
+            features[2 * coarsest] = max_pool(features[coarsest])
+        return self.run(features[self.stride], features, keys, head=True)[-1]
 
     def initialisers(self, name: str) -> dict:
         if name != "output" or self.init_std:
             return super().initialisers(name)
+        bias = self.output_bias
         # Outputs start near their bias, so that the first steps do not wreck a pretrained backbone.
         return {
             "kernel_init": scaled_normal(0.01),
-            "bias_init": lambda _, shape, dtype: jnp.resize(
-                jnp.array(self.output_bias, dtype), shape
-            ),
+            "bias_init": lambda _, shape, dtype: jnp.resize(jnp.array(bias, dtype), shape),
         }

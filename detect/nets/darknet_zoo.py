@@ -1,4 +1,4 @@
-"""The backbones and heads that are tables of darknet's layers."""
+"""Backbones and heads, defined as tables of darknet's layers."""
 
 import functools
 from collections.abc import Sequence
@@ -33,14 +33,14 @@ def _table(rows: Sequence[Sequence[int] | None], batch_norm: bool) -> list[Layer
 
 
 def darknet19(batch_norm: bool = True) -> Darknet:
-    """Darknet-19 without its classifier (Redmon and Farhadi, 2017, table 6)."""
+    """Builds Darknet-19 without its classifier (Redmon and Farhadi, 2017, table 6)."""
     return Darknet(_table(DARKNET19, batch_norm))
 
 
 def extraction(
     batch_norm: bool = True, signed_input: bool = False, init_std: float = 0.0
 ) -> Darknet:
-    """YOLOv1's first 20 convolutions, which darknet calls Extraction.
+    """Builds YOLOv1's first 20 convolutions, which darknet calls Extraction.
 
     With `signed_input` it reads pixels from -1 to 1, rather than from 0 to 1.
     """
@@ -49,19 +49,21 @@ def extraction(
 
 
 def tiny_darknet(last_stride: int = 1) -> Darknet:
-    """The tiny models' seven convolutions. The last pool has stride 1 in YOLOv2 and 2 in YOLOv1."""
+    """Builds Tiny YOLO's seven convolutions. The last pool has stride 1 in YOLOv2, 2 in YOLOv1."""
     return Darknet([*_table(TINY, True), maxpool(2, last_stride), conv(1024, 3)])
 
 
 def small_darknet(filters: Sequence[int] = (16, 32, 64, 128), repeats: int = 1) -> Darknet:
-    """A network that a CPU can train from nothing in a minute.
+    """Builds a network that a CPU can train from scratch in a minute.
 
-    Each of `filters` makes a stage that halves the map. From stride 8 on, `repeats` more 3 x 3
-    convolutions follow in each.
+    Each of `filters` is a stage that halves the feature map's size. From stride 8 on, each stage
+    has `repeats` more 3 x 3 convolutions.
     """
     layers = [conv(filters[0], 3, stride=2)]
     for stage, width in enumerate(filters[1:], 2):
-        layers += [conv(width, 3, stride=2)] + [conv(width, 3)] * repeats * (stage >= 3)
+        layers.append(conv(width, 3, stride=2))
+        if stage >= 3:
+            layers += [conv(width, 3)] * repeats
     return Darknet(layers, mean=(127.5,) * 3, std=(64.0,) * 3)
 
 
@@ -72,21 +74,22 @@ def yolov1_head(
     dense_units: Sequence[int] = (4096,),
     dropout_rate: float = 0.5,
 ) -> list[Layer]:
-    """The layers between YOLOv1's backbone and its output. The defaults are the paper's.
+    """Returns the layers between YOLOv1's backbone and its output. The defaults are the paper's.
 
     Args:
         convolutions: Each one's (filters, size), or (filters, size, stride).
-        batch_norm: Whether they have it.
+        batch_norm: Whether the convolutions have batch norm.
         local_filters: The width of darknet's locally connected layer; 0 for none.
         dense_units: The width of each hidden dense layer.
-        dropout_rate: Before the output; 0 for none.
+        dropout_rate: The dropout probability before the output; 0 for none.
     """
-    return [
-        *_table(convolutions, batch_norm),
-        *[local(local_filters, 3)] * bool(local_filters),
-        *map(dense, dense_units),
-        *[dropout(dropout_rate)] * bool(dropout_rate),
-    ]
+    layers = _table(convolutions, batch_norm)
+    if local_filters:
+        layers.append(local(local_filters, 3))
+    layers += [dense(units) for units in dense_units]
+    if dropout_rate:
+        layers.append(dropout(dropout_rate))
+    return layers
 
 
 def yolov2_head(
@@ -97,16 +100,16 @@ def yolov2_head(
     fine_stride: int = 16,
     batch_norm: bool = True,
 ) -> list[Layer]:
-    """The layers between YOLOv2's backbone and its output. The defaults are the paper's.
+    """Returns the layers between YOLOv2's backbone and its output. The defaults are the paper's.
 
     Args:
         filters: The width of the 3 x 3 convolutions.
         depth: How many come before the passthrough joins. One more follows it.
-        passthrough: The finer map is folded whole ("paper"), cut to 64 channels first
-            ("darknet"), or left out ("none").
+        passthrough: The finer feature map is folded with all its channels ("paper"), reduced to 64
+            channels first ("darknet"), or left out ("none").
         order: How it is folded: "space_to_depth", or by "darknet"'s reorg.
-        fine_stride: The stride of that map, which is half the head's own.
-        batch_norm: Whether the convolutions have it.
+        fine_stride: The stride of that feature map, which is half the head's.
+        batch_norm: Whether the convolutions have batch norm.
     """
     for value, choices in ((passthrough, PASSTHROUGHS), (order, REORGS)):
         if value not in choices:
@@ -114,7 +117,8 @@ def yolov2_head(
     block = functools.partial(conv, batch_norm=batch_norm)
     layers = [block(filters, 3)] * depth
     if passthrough != "none":
-        fine = [route(fine_stride), *[block(64, 1)] * (passthrough == "darknet"), reorg(2, order)]
+        bottleneck = [block(64, 1)] if passthrough == "darknet" else []
+        fine = [route(fine_stride), *bottleneck, reorg(2, order)]
         layers += [*fine, route(-1, -1 - len(fine) if depth else 2 * fine_stride)]
     return [*layers, block(filters, 3)]
 
@@ -122,11 +126,11 @@ def yolov2_head(
 def pyramid_head(
     filters: int = 256, depth: int = 1, finest: int = 16, context: int = 0
 ) -> list[Layer]:
-    """A head for a grid at the stride `finest`, which suits small and crowded objects.
+    """Returns a top-down head with a grid at stride `finest`, for small and crowded objects.
 
-    From stride 32 down, each map is enlarged and joined to the backbone's next one. `depth` 3 x 3
-    convolutions of `filters` follow. Unless `context` is 0, a narrow branch with a kernel of that
-    odd size joins at stride 16, so that a cell sees as far as the edges of a large object.
+    From stride 32 down, each feature map is upsampled and concatenated with the backbone's next.
+    `depth` 3 x 3 convolutions of `filters` follow. Unless `context` is 0, a narrow branch with a
+    kernel of that odd size joins at stride 16, so that the receptive field covers large objects.
     """
     if context and context % 2 == 0:
         raise UserError(f"The head's context is {context}, but must be odd, or 0 for none.")

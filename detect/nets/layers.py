@@ -13,26 +13,26 @@ from detect.nets.convolution import convolve
 from detect.nets.pooling import window_taps
 from detect.structures import DEVICE_AXIS
 
-Map = Float[Array, "n h w c"]
-Maps = dict[int, Map]
-"""What a backbone returns: its last map at each stride."""
+FeatureMap = Float[Array, "n h w c"]
+FeatureMaps = dict[int, FeatureMap]
+"""What a backbone returns: its last feature map at each stride."""
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
 
 
 def scaled_normal(gain: float) -> Callable[..., Array]:
-    """The initialiser with variance gain / fan-in. A gain of 2 is He's, and darknet's."""
+    """Returns the initialiser with variance gain / fan-in. A gain of 2 is He's, and darknet's."""
     return nn.initializers.variance_scaling(gain, "fan_in", "normal")
 
 
-def standardise(images: Map, mean: Sequence[float], std: Sequence[float]) -> Map:
+def standardise(images: FeatureMap, mean: Sequence[float], std: Sequence[float]) -> FeatureMap:
     """Scales RGB from 0 to 255 to what a backbone's weights expect."""
     return ((images - jnp.asarray(mean, jnp.float32)) / jnp.asarray(std)).astype(images.dtype)
 
 
 def conv(
-    x: Map,
+    x: FeatureMap,
     filters: int,
     size: int,
     *,
@@ -41,8 +41,8 @@ def conv(
     padding: int | None = None,
     dilation: int = 1,
     **options: Any,
-) -> Map:
-    """A square convolution that pads both sides alike, by default so as to keep the map's size.
+) -> FeatureMap:
+    """Applies a square convolution with symmetric padding, which by default preserves the size.
 
     Flax's "SAME" pads one side more at stride 2, which no imported weights expect.
     """
@@ -56,7 +56,7 @@ def conv(
 
 
 class Local(nn.Module):
-    """A convolution with its own kernel and bias at each position, in darknet's order."""
+    """A locally connected layer: a kernel and bias for each position, in darknet's order."""
 
     filters: int
     size: int
@@ -64,7 +64,7 @@ class Local(nn.Module):
     padding: int
 
     @nn.compact
-    def __call__(self, x: Map) -> Map:
+    def __call__(self, x: FeatureMap) -> FeatureMap:
         x = jnp.pad(x, [(0, 0), *[(self.padding, self.padding)] * 2, (0, 0)])
         patches = jnp.stack(window_taps(x, self.size, self.stride), axis=-1)
         patches = patches.reshape(*patches.shape[:3], -1)  # Channel, row, column.
@@ -75,16 +75,16 @@ class Local(nn.Module):
 
 
 class L2Norm(nn.Module):
-    """Gives the vector at each position unit length, then a learned scale for each channel."""
+    """L2-normalises the vector at each position, then applies a learned scale to each channel."""
 
     initial_scale: float = 20.0
 
     @nn.compact
-    def __call__(self, x: Map) -> Map:
+    def __call__(self, x: FeatureMap) -> FeatureMap:
         scale = self.param("scale", nn.initializers.constant(self.initial_scale), x.shape[-1:])
-        wide = x.astype(jnp.float32)
-        length_squared = jnp.square(wide).sum(axis=-1, keepdims=True)
-        return (wide * lax.rsqrt(length_squared + 1e-10) * scale).astype(x.dtype)
+        x32 = x.astype(jnp.float32)
+        length_squared = jnp.square(x32).sum(axis=-1, keepdims=True)
+        return (x32 * lax.rsqrt(length_squared + 1e-10) * scale).astype(x.dtype)
 
 
 class Affine(NamedTuple):
@@ -96,17 +96,17 @@ class Affine(NamedTuple):
     def __call__(self, x: Array) -> Array:
         return (x * self.gain + self.shift).astype(x.dtype)
 
-    def pooled(self, x: Map, pool: Callable[[Map], Map]) -> Map:
-        """`pool(self(x))` for a max pool, at the cost of scaling only the pooled values."""
-        # A maximum commutes with a positive gain. A negative one wants the minimum.
+    def pooled(self, x: FeatureMap, pool: Callable[[FeatureMap], FeatureMap]) -> FeatureMap:
+        """Computes `pool(self(x))` for a max pool, but scales only the pooled values."""
+        # A maximum commutes with a positive gain. A negative gain needs the minimum.
         sign = jnp.where(self.gain < 0, -1, 1).astype(x.dtype)
         return self(pool(x * sign) * sign)
 
 
 class BatchNorm(nn.Module):
-    """Batch norm over all devices. It returns the `Affine` that normalises its input.
+    """Batch norm, synchronised over all devices. It returns the `Affine` that normalises `x`.
 
-    It uses its stored statistics unless the collection "stats" is mutable, and also when it
+    It uses its running statistics unless the collection "stats" is mutable, and also when it
     appears in the collection "frozen".
     """
 
@@ -118,18 +118,18 @@ class BatchNorm(nn.Module):
         shape = x.shape[-1:]
         scale = self.param("scale", nn.initializers.ones, shape)
         bias = self.param("bias", nn.initializers.zeros, shape)
-        stored_mean = self.variable("stats", "mean", jnp.zeros, shape)
-        stored_variance = self.variable("stats", "variance", jnp.ones, shape)
-        mean, variance = stored_mean.value, stored_variance.value
+        running_mean = self.variable("stats", "mean", jnp.zeros, shape)
+        running_variance = self.variable("stats", "variance", jnp.ones, shape)
+        mean, variance = running_mean.value, running_variance.value
 
-        learning = self.is_mutable_collection("stats") and not self.has_variable("frozen", "mean")
-        if learning and not self.is_initializing():
-            wide, axes = x.astype(jnp.float32), tuple(range(x.ndim - 1))
-            moments = jnp.stack([wide.mean(axes), jnp.square(wide).mean(axes)])
+        training = self.is_mutable_collection("stats") and not self.has_variable("frozen", "mean")
+        if training and not self.is_initializing():
+            x32, axes = x.astype(jnp.float32), tuple(range(x.ndim - 1))
+            moments = jnp.stack([x32.mean(axes), jnp.square(x32).mean(axes)])
             mean, mean_square = _mean_over_devices(moments)
             variance = jnp.maximum(mean_square - jnp.square(mean), 0)
-            stored_mean.value += (1 - self.momentum) * (mean - stored_mean.value)
-            stored_variance.value += (1 - self.momentum) * (variance - stored_variance.value)
+            running_mean.value += (1 - self.momentum) * (mean - running_mean.value)
+            running_variance.value += (1 - self.momentum) * (variance - running_variance.value)
 
         gain = scale * lax.rsqrt(variance + self.epsilon)
         return Affine(gain, bias - mean * gain)
@@ -143,6 +143,6 @@ def _mean_over_devices(x: Array) -> Array:
 
 
 def dropout(x: Array, keys: Array, rate: float) -> Array:
-    """Dropout with one key for each example, so that it does not depend on the device layout."""
+    """Applies dropout with one key per example, so that it is independent of the device layout."""
     kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - rate, x.shape[1:]))(keys)
     return jnp.where(kept, x / (1 - rate), 0)

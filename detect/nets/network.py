@@ -1,4 +1,4 @@
-"""A backbone under a head, and the step from Flax modules to plain functions."""
+"""Joins a backbone and a head, and exposes the Flax modules as plain functions."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from detect.nets.layers import Map
+from detect.nets.layers import FeatureMap
 from detect.structures import Size, Tree
 
 
@@ -14,30 +14,35 @@ class _Joined(nn.Module):
     backbone: nn.Module
     head: nn.Module
 
-    def __call__(self, images: Map, keys: Array | None) -> Tree:
+    def __call__(self, images: FeatureMap, keys: Array | None) -> Tree:
         return self.head(self.backbone(images, keys), keys)
 
 
 class Network(NamedTuple):
     """Two modules whose variables live under `backbone/` and `head/`.
 
-    The backbone is called with (images, keys) and returns its maps by stride. The head is called
-    with (maps, keys). `keys` holds one key for each image in training, and is None otherwise.
-    Running statistics belong in the collection "stats".
+    The backbone is called with (images, keys) and returns its feature maps by stride. The head is
+    called with (feature maps, keys). `keys` has one PRNG key per image in training, and is None
+    otherwise. Running statistics belong in the collection "stats".
     """
 
     backbone: nn.Module
     head: nn.Module
 
     def init(self, key: Array, size: Size) -> tuple[Tree, Tree]:
-        """Fresh parameters and statistics for inputs of this size."""
+        """Returns new parameters and statistics for inputs of this size."""
         variables = _Joined(*self).init(key, jnp.zeros((1, *size, 3)), None)
         return variables["params"], variables.get("stats", {})
 
     def apply(
-        self, params: Tree, stats: Tree, images: Map, keys: Array | None = None, frozen: Tree = None
+        self,
+        params: Tree,
+        stats: Tree,
+        images: FeatureMap,
+        keys: Array | None = None,
+        frozen: Tree = None,
     ) -> tuple[Tree, Tree]:
-        """The head's outputs and the new statistics. See `Model.apply`."""
+        """Returns the head's outputs and the new statistics. See `Model.apply`."""
         variables = {"params": params, "stats": stats, "frozen": frozen or {}}
         mutable = [] if keys is None else ["stats"]
         outputs, changed = _Joined(*self).apply(variables, images, keys, mutable=mutable)

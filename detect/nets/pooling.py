@@ -1,6 +1,6 @@
-"""Max pooling whose gradient goes by a one-byte record of each window's winner.
+"""Max pooling with a custom gradient, which stores each window's argmax in one byte.
 
-The stock gradient reads the whole input again and scatters, which is slower and cannot be made
+JAX's default gradient reads the whole input again and scatters, which is slower and cannot be made
 deterministic on a GPU.
 """
 
@@ -19,7 +19,7 @@ Padding = tuple[int, int]
 def max_pool(
     x: Float[Array, "n h w c"], size: int = 2, stride: int = 2, padding: Padding = (0, 1)
 ) -> Float[Array, "n rows columns c"]:
-    """The maximum of each window. The first of tied values gets the gradient.
+    """Returns the maximum of each window. The first of tied values gets the gradient.
 
     `padding` adds -inf before and after both axes. The default rounds the output's size up, as
     Caffe and darknet do.
@@ -28,7 +28,7 @@ def max_pool(
 
 
 def window_taps(x: Float[Array, "n h w c"], size: int, stride: int) -> list[Array]:
-    """For each place in a sliding window, row by row, the map of the values that it sees."""
+    """Returns, for each offset in a sliding window, row by row, the values at that offset."""
     down, across = (side - size + 1 for side in x.shape[1:3])
     return [
         x[:, i : i + down : stride, j : j + across : stride]
@@ -51,10 +51,10 @@ def _spatial(rows: tuple[int, ...], columns: tuple[int, ...]) -> list:
 
 
 def _windows(x: Array, size: int, stride: int, padding: Padding) -> list[Array]:
-    """`window_taps` of the padded input."""
+    """Returns `window_taps` of the padded input."""
     n, height, width, channels = x.shape
     rows, columns = ((side + sum(padding) - size) // stride + 1 for side in (height, width))
-    # Padded, or cut, to exactly what the windows cover.
+    # Padded, or cropped, to exactly what the windows cover.
     ends = [(count - 1) * stride + size - padding[0] for count in (rows, columns)]
     widths = _spatial((padding[0], ends[0] - height, 0), (padding[0], ends[1] - width, 0))
     x = lax.pad(x, jnp.array(-jnp.inf, x.dtype), widths)
@@ -69,21 +69,21 @@ def _forward(
 ) -> tuple[Array, Array]:
     taps = _windows(x, size, stride, padding)
     top = functools.reduce(jnp.maximum, taps)
-    winner = jnp.full(top.shape, len(taps) - 1, jnp.int8)
-    for slot in reversed(range(len(taps) - 1)):
-        winner = jnp.where(taps[slot] == top, jnp.int8(slot), winner)
-    # Otherwise XLA finds the winners in the backward pass, by reading the whole input again.
-    return lax.optimization_barrier((top, winner))
+    argmax = jnp.full(top.shape, len(taps) - 1, jnp.int8)
+    for tap in reversed(range(len(taps) - 1)):
+        argmax = jnp.where(taps[tap] == top, jnp.int8(tap), argmax)
+    # Otherwise XLA computes the argmax in the backward pass, by reading the whole input again.
+    return lax.optimization_barrier((top, argmax))
 
 
 def _backward(
-    shape: tuple[int, ...], size: int, stride: int, padding: Padding, winner: Array, grad: Array
+    shape: tuple[int, ...], size: int, stride: int, padding: Padding, argmax: Array, grad: Array
 ) -> tuple[Array]:
     n, rows, columns, channels = grad.shape
     zero = jnp.zeros((), grad.dtype)
 
     def onto_input(part: Array, i: int, j: int, gap: int) -> Array:
-        """Lays values `gap` apart on the input, the first at (i, j) of the first window."""
+        """Pads `part` to the input's shape, with `gap` zeros between values, from tap (i, j) on."""
         widths = []
         for axis, offset in ((1, i - padding[0]), (2, j - padding[0])):
             span = (part.shape[axis] - 1) * (gap + 1) + 1
@@ -91,12 +91,12 @@ def _backward(
         return lax.pad(part, zero, _spatial(*widths))
 
     if size == stride:
-        slots = jnp.arange(size * size, dtype=jnp.int8).reshape(size, 1, size, 1)
-        blocks = jnp.where(winner[:, :, None, :, None] == slots, grad[:, :, None, :, None], zero)
+        taps = jnp.arange(size * size, dtype=jnp.int8).reshape(size, 1, size, 1)
+        blocks = jnp.where(argmax[:, :, None, :, None] == taps, grad[:, :, None, :, None], zero)
         return (onto_input(blocks.reshape(n, rows * size, columns * size, channels), 0, 0, 0),)
     parts = (
-        onto_input(jnp.where(winner == slot, grad, zero), *divmod(slot, size), stride - 1)
-        for slot in range(size * size)
+        onto_input(jnp.where(argmax == tap, grad, zero), *divmod(tap, size), stride - 1)
+        for tap in range(size * size)
     )
     return (functools.reduce(jnp.add, parts),)
 

@@ -1,4 +1,4 @@
-"""ResNets (He et al., 2016) as backbones, laid out as in torchvision and timm."""
+"""ResNets (He et al., 2016) as backbones, with the architecture of torchvision and timm."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -6,7 +6,15 @@ from typing import ClassVar
 import flax.linen as nn
 from jaxtyping import Array
 
-from detect.nets.layers import IMAGENET_MEAN, IMAGENET_STD, BatchNorm, Map, Maps, conv, standardise
+from detect.nets.layers import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    BatchNorm,
+    FeatureMap,
+    FeatureMaps,
+    conv,
+    standardise,
+)
 from detect.nets.pooling import max_pool
 
 
@@ -16,8 +24,8 @@ class _Block(nn.Module):
     bottleneck: bool
 
     @nn.compact
-    def __call__(self, x: Map) -> Map:
-        def normalised(x: Map, filters: int, size: int, stride: int, name: str) -> Map:
+    def __call__(self, x: FeatureMap) -> FeatureMap:
+        def conv_bn(x: FeatureMap, filters: int, size: int, stride: int, name: str) -> FeatureMap:
             x = conv(x, filters, size, stride=stride, use_bias=False, name=name)
             return BatchNorm(name=f"{name}_norm")(x)(x)
 
@@ -28,9 +36,9 @@ class _Block(nn.Module):
             layers = [(width, 3, stride), (width, 3, 1)]
         y = x
         for index, layer in enumerate(layers, 1):
-            y = normalised(nn.relu(y) if index > 1 else y, *layer, f"conv{index}")
+            y = conv_bn(nn.relu(y) if index > 1 else y, *layer, f"conv{index}")
         if x.shape[-1] != y.shape[-1] or stride > 1:
-            x = normalised(x, y.shape[-1], 1, stride, "shortcut")
+            x = conv_bn(x, y.shape[-1], 1, stride, "shortcut")
         return nn.relu(x + y)
 
 
@@ -42,27 +50,28 @@ class _ResNet(nn.Module):
     std: Sequence[float] = IMAGENET_STD
 
     @nn.compact
-    def __call__(self, images: Map, keys: Array | None = None) -> Maps:
-        x = conv(
-            standardise(images, self.mean, self.std), 64, 7, stride=2, use_bias=False, name="stem"
-        )
+    def __call__(self, images: FeatureMap, keys: Array | None = None) -> FeatureMaps:
+        x = standardise(images, self.mean, self.std)
+        x = conv(x, 64, 7, stride=2, use_bias=False, name="stem")
         normalise = BatchNorm(name="stem_norm")(x)
-        x, maps = nn.relu(normalise.pooled(x, lambda x: max_pool(x, 3, 2, (1, 1)))), {}
+        x = nn.relu(normalise.pooled(x, lambda x: max_pool(x, 3, 2, (1, 1))))
+        features = {}
         for stage, depth in enumerate(self.DEPTHS):
             for block in range(depth):
-                stride, name = 2 if stage and not block else 1, f"stage{stage + 1}_{block + 1}"
+                stride = 2 if stage > 0 and block == 0 else 1
+                name = f"stage{stage + 1}_{block + 1}"
                 x = _Block(64 * 2**stage, stride, self.BOTTLENECK, name=name)(x)
-            maps[4 * 2**stage] = x
-        return maps
+            features[4 * 2**stage] = x
+        return features
 
 
 class ResNet18(_ResNet):
-    """Gives maps at strides 4 to 32. RGB in 0 to 255 has `mean` taken off, over `std`."""
+    """Returns feature maps at strides 4 to 32. `mean` and `std` standardise RGB in 0 to 255."""
 
     DEPTHS, BOTTLENECK = (2, 2, 2, 2), False
 
 
 class ResNet50(_ResNet):
-    """Gives maps at strides 4 to 32. RGB in 0 to 255 has `mean` taken off, over `std`."""
+    """Returns feature maps at strides 4 to 32. `mean` and `std` standardise RGB in 0 to 255."""
 
     DEPTHS, BOTTLENECK = (3, 4, 6, 3), True

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import flax.linen as nn
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from detect.nets.layers import IMAGENET_MEAN, IMAGENET_STD, Map, Maps, conv, standardise
+from detect.nets.layers import IMAGENET_MEAN, IMAGENET_STD, FeatureMaps, conv, standardise
 from detect.nets.pooling import max_pool
 
 STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
@@ -13,7 +13,7 @@ STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 
 
 class VGG16(nn.Module):
-    """Gives conv4_3 at stride 8 and the last layer at stride 16.
+    """Returns feature maps by stride: conv4_3 at stride 8, and the last layer at stride 16.
 
     Attributes:
         fc: Whether SSD's dilated fc6 and its fc7 follow conv5_3.
@@ -26,17 +26,17 @@ class VGG16(nn.Module):
     std: Sequence[float] = IMAGENET_STD
 
     @nn.compact
-    def __call__(self, images: Map, keys: Array | None = None) -> Maps:
-        x, maps = standardise(images, self.mean, self.std), {}
+    def __call__(self, images: Float[Array, "n h w 3"], keys: Array | None = None) -> FeatureMaps:
+        x, features = standardise(images, self.mean, self.std), {}
         for stage, (filters, depth) in enumerate(STAGES, 1):
             for layer in range(1, depth + 1):
                 x = conv(x, filters, 3, name=f"conv{stage}_{layer}")
                 x = x if layer == depth else nn.relu(x)
-            maps[2 ** (stage - 1)] = nn.relu(x)
-            # ReLU commutes with a maximum, so it can wait for the smaller map.
+            features[2 ** (stage - 1)] = nn.relu(x)
+            # ReLU commutes with a maximum, so it is applied to the smaller, pooled feature map.
             x = nn.relu(max_pool(x))
         if self.fc:
-            x = max_pool(maps[16], 3, 1, (1, 1))
+            x = max_pool(features[16], 3, 1, (1, 1))
             x = nn.relu(conv(x, 1024, 3, dilation=6, name="fc6"))
-            maps[16] = nn.relu(conv(x, 1024, 1, name="fc7"))
-        return maps
+            features[16] = nn.relu(conv(x, 1024, 1, name="fc7"))
+        return features

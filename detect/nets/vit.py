@@ -1,4 +1,4 @@
-"""A vision transformer (Dosovitskiy et al., 2021) as a backbone, laid out as DINOv2's."""
+"""A vision transformer (Dosovitskiy et al., 2021) as a backbone, with DINOv2's architecture."""
 
 from collections.abc import Sequence
 
@@ -9,19 +9,19 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from detect.errors import UserError
-from detect.nets.layers import IMAGENET_MEAN, IMAGENET_STD, Map, Maps, standardise
+from detect.nets.layers import IMAGENET_MEAN, IMAGENET_STD, FeatureMap, FeatureMaps, standardise
 from detect.ops.folding import space_to_depth
 
 PATCH = 16
 HEAD_WIDTH = 64
 POSITIONS = 37
-"""The side of the grid that positions are learnt on. They are resized to the input's."""
+"""The side of the grid of position embeddings. They are resized to the input's grid."""
 
 Tokens = Float[Array, "n tokens width"]
 
 
 class _Block(nn.Module):
-    """Its sums and norms are float32, and its products are in `dtype`."""
+    """A transformer block. Residual sums and norms are in float32, and products in `dtype`."""
 
     dtype: jnp.dtype
 
@@ -53,11 +53,11 @@ def _attend(qkv: Float[Array, "n tokens 3*width"]) -> Tokens:
 
 
 class DINOv2(nn.Module):
-    """ViT-S for the weights of Oquab et al., 2024. Its map at stride 8 is that at 16, repeated.
+    """ViT-S for the weights of Oquab et al., 2024. Stride 8 is the stride 16 output, upsampled.
 
     Attributes:
-        width: Of each token, and a multiple of 64.
-        taps: The blocks whose tokens make up the map. The last one ends the network.
+        width: The width of each token, a multiple of 64.
+        taps: The blocks whose tokens make up the feature map. The last one ends the network.
         mean: Subtracted from RGB in 0 to 255.
         std: Divides the difference.
     """
@@ -68,20 +68,20 @@ class DINOv2(nn.Module):
     std: Sequence[float] = IMAGENET_STD
 
     @nn.compact
-    def __call__(self, images: Map, keys: Array | None = None) -> Maps:
+    def __call__(self, images: FeatureMap, keys: Array | None = None) -> FeatureMaps:
         if self.width % HEAD_WIDTH or min(self.taps, default=0) < 1:
             raise UserError(
                 f"DINOv2 needs a width that is a multiple of {HEAD_WIDTH}, and taps that count "
                 f"blocks from 1. It has {self.width} and {list(self.taps)}."
             )
-        to_whole_patches = [(0, -side % PATCH) for side in images.shape[1:3]]
-        x = jnp.pad(standardise(images, self.mean, self.std), [(0, 0), *to_whole_patches, (0, 0)])
+        padding = [(0, -side % PATCH) for side in images.shape[1:3]]
+        x = jnp.pad(standardise(images, self.mean, self.std), [(0, 0), *padding, (0, 0)])
         x = nn.Dense(self.width, dtype=images.dtype, name="stem")(space_to_depth(x, PATCH))
         n, rows, columns, width = x.shape
 
-        start = nn.initializers.normal(0.02)
-        positions = self.param("stem_positions", start, (POSITIONS, POSITIONS, width))
-        class_token = jnp.broadcast_to(self.param("stem_token", start, (width,)), (n, 1, width))
+        init = nn.initializers.normal(0.02)
+        positions = self.param("stem_positions", init, (POSITIONS, POSITIONS, width))
+        class_token = jnp.broadcast_to(self.param("stem_token", init, (width,)), (n, 1, width))
         x += jax.image.resize(positions, (rows, columns, width), "cubic")
         x = jnp.hstack([class_token, x.reshape(n, -1, width)])
 

@@ -1,7 +1,7 @@
 """Augmentation recipes, each a pure function of one example.
 
-A recipe takes (key, example, size, dtype) and returns RGB from 0 to 255 at that size, with the
-targets that remain. `dtype` is the precision of the resampling and of the result.
+A recipe takes (key, example, size, dtype) and returns an RGB image from 0 to 255 at that size, and
+the remaining targets. `dtype` is the precision of the resampling and of the result.
 """
 
 import math
@@ -37,24 +37,24 @@ def ssd_augment(
     fill: Sequence[float] = (123.0, 117.0, 104.0),
     filters: Sequence[str] = ("linear", "area", "nearest", "cubic", "lanczos"),
 ) -> tuple[Pixels, Targets]:
-    """Caffe SSD's augmentation: colour, expansion, a crop that overlaps an object, and a flip.
+    """Applies Caffe SSD's augmentation: colour jitter, zoom out, an IoU crop and a flip.
 
-    An object stays if its centre does. Each change of colour happens half of the time.
+    A box is kept if its centre is inside the crop. Each colour change has probability 0.5.
 
     Args:
-        key: The source of randomness.
+        key: The PRNG key.
         example: The image and its targets.
         size: The (height, width) of the result.
         dtype: The precision of the resampling and of the result.
-        brightness: The most that is added or taken away.
-        contrast: The factor lies within this of 1.
-        saturation: The factor lies within this of 1.
-        hue: The largest turn, as a fraction of the circle.
+        brightness: The largest shift, up or down.
+        contrast: The factor is drawn from 1 - contrast to 1 + contrast.
+        saturation: The factor is drawn from 1 - saturation to 1 + saturation.
+        hue: The largest shift, as a fraction of the hue circle.
         expand: The largest zoom out. 1 turns it off.
-        min_ious: One crop sampler for each. None at all turns cropping off.
-        flip: The probability of mirroring.
+        min_ious: The minimum IoU of each crop sampler. An empty list turns cropping off.
+        flip: The probability of a horizontal flip.
         fill: The colour around an expanded image.
-        filters: The resampling filters that one is drawn from.
+        filters: The resampling filters, of which one is chosen at random.
     """
     expand_key, crop_key, flip_key, filter_key, colour_key = random.split(key, 5)
     window = windows.random_expansion(expand_key, expand)
@@ -64,15 +64,15 @@ def ssd_augment(
     pixels, inside = warp(example.canvas, example.extent, window, size, weigh=weigh, dtype=dtype)
 
     coins, amounts = random.uniform(colour_key, (2, 5), minval=-1)
-    shift, gain, vividness, turn, _ = (coins > 0) * amounts
+    d_brightness, d_contrast, d_saturation, d_hue, _ = (coins > 0) * amounts
     contrast_first = coins[4] > 0
-    pixels = (pixels + shift * brightness).clip(0, 255)
-    pixels = (pixels * jnp.where(contrast_first, 1 + gain * contrast, 1)).clip(0, 255)
+    pixels = (pixels + d_brightness * brightness).clip(0, 255)
+    pixels = (pixels * jnp.where(contrast_first, 1 + d_contrast * contrast, 1)).clip(0, 255)
     pixels = adjust_hsv(
         pixels,
-        hue=turn * hue,
-        saturation=1 + vividness * saturation,
-        value=jnp.where(contrast_first, 1, 1 + gain * contrast),
+        hue=d_hue * hue,
+        saturation=1 + d_saturation * saturation,
+        value=jnp.where(contrast_first, 1, 1 + d_contrast * contrast),
     )
     pixels = jnp.where(inside, pixels, jnp.asarray(fill))
     return pixels.astype(dtype), reframe(example.targets, window, needs_centre=True)
@@ -93,21 +93,21 @@ def darknet_augment(
     flip: float = 0.5,
     smallest_side: float = 0.001,
 ) -> tuple[Pixels, Targets]:
-    """darknet's augmentation for detectors. The boxes are shuffled, so any may win a shared slot.
+    """Applies darknet's detection augmentation. It shuffles the boxes, so any may win an anchor.
 
     Args:
-        key: The source of randomness.
+        key: The PRNG key.
         example: The image and its targets.
         size: The (height, width) of the result.
         dtype: The precision of the resampling and of the result.
-        letterbox: Whether the image is placed on grey, as in darknet since 2017. Otherwise its
+        letterbox: Whether the image is padded with grey, as in darknet since 2017. Otherwise its
             edges move and it is stretched, as in the papers, with its border repeated outwards.
         jitter: How far each edge moves, or each side is stretched, as a fraction.
         scales: With `letterbox`, the range of the image's size over the input's.
-        hue: The largest turn, as a fraction of the circle.
+        hue: The largest shift, as a fraction of the hue circle.
         saturation: The largest factor, up or down.
         exposure: The largest factor, up or down.
-        flip: The probability of mirroring.
+        flip: The probability of a horizontal flip.
         smallest_side: Boxes with a side of no more than this fraction are dropped.
     """
     window_key, flip_key, colour_key, order_key = random.split(key, 4)
@@ -140,25 +140,23 @@ def classifier_augment(
     exposure: float = 4 / 3,
     flip: float = 0.5,
 ) -> tuple[Pixels, Targets]:
-    """darknet's augmentation for classifiers: a crop at a random scale, a turn and colour.
+    """Applies darknet's classification augmentation: a random crop, a rotation and colour jitter.
 
-    `scales` is the range of the image's short side over the input's, `aspect` the largest
-    stretch and `degrees` the largest turn. The rest is as for `darknet_augment`. No box remains.
+    `scales` is the range of the image's short side over the input's, `aspect` the largest stretch
+    and `degrees` the largest rotation. The rest is as for `darknet_augment`. All boxes are masked.
     """
-    aspect_key, window_key, flip_key, turn_key, colour_key = random.split(key, 5)
+    aspect_key, window_key, flip_key, angle_key, colour_key = random.split(key, 5)
     stretched = _aspect(example, size) * _random_factor(aspect_key, aspect)
     window = windows.random_flip(flip_key, windows.random_zoom(window_key, stretched, scales), flip)
-    # A margin gives the corners something to show after the turn.
+    # The margin fills the corners after the rotation.
     margin = math.ceil(max(size) * math.sin(math.radians(min(degrees, 45))) / 2)
     growth = (window[2:] - window[:2]) * margin / jnp.array(size[::-1])
-    wider, larger = (
-        window + jnp.hstack([-growth, growth]),
-        (size[0] + 2 * margin, size[1] + 2 * margin),
-    )
-    pixels, inside = warp(example.canvas, example.extent, wider, larger, dtype=dtype)
+    padded_window = window + jnp.hstack([-growth, growth])
+    padded_size = size[0] + 2 * margin, size[1] + 2 * margin
+    pixels, inside = warp(example.canvas, example.extent, padded_window, padded_size, dtype=dtype)
     pixels = jnp.where(inside, pixels, 0)
     if degrees:
-        pixels = rotate(pixels, random.uniform(turn_key, minval=-degrees, maxval=degrees), size)
+        pixels = rotate(pixels, random.uniform(angle_key, minval=-degrees, maxval=degrees), size)
     pixels = _darknet_colour(colour_key, pixels, hue, saturation, exposure)
     return pixels.astype(dtype), example.targets._replace(mask=jnp.zeros_like(example.targets.mask))
 
@@ -171,7 +169,7 @@ def flip_augment(
     *,
     flip: float = 0.5,
 ) -> tuple[Pixels, Targets]:
-    """The whole image, stretched to `size` and mirrored with probability `flip`."""
+    """Stretches the whole image to `size`, and flips it horizontally with probability `flip`."""
     window = windows.random_flip(key, jnp.array([0.0, 0.0, 1.0, 1.0]), flip)
     pixels, _ = warp(example.canvas, example.extent, window, size, dtype=dtype)
     return pixels.astype(dtype), reframe(example.targets, window)
@@ -190,7 +188,7 @@ def _aspect(example: Example, size: Size) -> Array:
 
 
 def _random_factor(key: PRNGKeyArray, largest: float) -> Array:
-    """A number between 1 and `largest`, or with equal odds its reciprocal."""
+    """Draws a number between 1 and `largest`, and returns it or its reciprocal with equal odds."""
     amount, coin = random.uniform(key, (2,))
     factor = 1 + amount * (largest - 1)
     return jnp.where(coin < 0.5, factor, 1 / factor)

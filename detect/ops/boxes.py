@@ -1,61 +1,61 @@
-"""Box forms and overlap. Every function takes any leading axes."""
+"""Box formats and IoU. Every function accepts any leading axes."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 
 def to_centres(corners: Float[Array, "... 4"]) -> Float[Array, "... 4"]:
-    """(x1, y1, x2, y2) -> (cx, cy, w, h)."""
+    """Converts (x1, y1, x2, y2) to (cx, cy, w, h)."""
     low, high = jnp.split(jnp.asarray(corners), 2, axis=-1)
     return jnp.concatenate([(low + high) / 2, high - low], axis=-1)
 
 
 def to_corners(centres: Float[Array, "... 4"]) -> Float[Array, "... 4"]:
-    """(cx, cy, w, h) -> (x1, y1, x2, y2)."""
+    """Converts (cx, cy, w, h) to (x1, y1, x2, y2)."""
     centre, size = jnp.split(jnp.asarray(centres), 2, axis=-1)
     return jnp.concatenate([centre - size / 2, centre + size / 2], axis=-1)
 
 
 def area(boxes: Float[Array, "... 4"]) -> Float[Array, "..."]:
-    """Width times height; 0 for a box whose corners are swapped."""
+    """Returns width times height, or 0 for a box whose corners are swapped."""
     x1, y1, x2, y2 = jnp.unstack(jnp.asarray(boxes), axis=-1)
     return jnp.maximum(x2 - x1, 0) * jnp.maximum(y2 - y1, 0)
 
 
 def paired_iou(a: Float[Array, "... 4"], b: Float[Array, "... 4"]) -> Float[Array, "..."]:
-    """Intersection over union of each box of `a` with its partner in `b`, which broadcast.
+    """Computes the elementwise IoU of the boxes `a` and `b`, which broadcast.
 
-    A box with no area overlaps nothing, itself included, and the gradient stays finite there.
+    A box with no area has IoU 0 with every box, itself included, and a finite gradient.
     """
     a, b = jnp.asarray(a), jnp.asarray(b)
     width = jnp.minimum(a[..., 2], b[..., 2]) - jnp.maximum(a[..., 0], b[..., 0])
     height = jnp.minimum(a[..., 3], b[..., 3]) - jnp.maximum(a[..., 1], b[..., 1])
-    shared = jnp.maximum(width, 0) * jnp.maximum(height, 0)
-    union = area(a) + area(b) - shared
-    return shared / jnp.where(union > 1e-15, union, 1)
+    intersection = jnp.maximum(width, 0) * jnp.maximum(height, 0)
+    union = area(a) + area(b) - intersection
+    return intersection / jnp.where(union > 1e-15, union, 1)
 
 
 def distance_iou(a: Float[Array, "... 4"], b: Float[Array, "... 4"]) -> Float[Array, "..."]:
-    """`paired_iou` less the squared distance of the centres (Zheng et al., 2020), from -1 to 1.
+    """Computes the elementwise distance IoU (Zheng et al., 2020), from -1 to 1.
 
-    The distance counts in diagonals of the box around both. One minus this is a box loss that also
-    draws disjoint boxes together.
+    It is the IoU minus the squared distance of the centres over the squared diagonal of the
+    enclosing box. One minus this is a box loss that also pulls disjoint boxes together.
     """
     a, b = jnp.asarray(a), jnp.asarray(b)
-    apart = diagonal = jnp.zeros((), a.dtype)
+    distance = diagonal = jnp.zeros((), a.dtype)
     for low, high in ((0, 2), (1, 3)):
-        apart += jnp.square(a[..., low] + a[..., high] - b[..., low] - b[..., high]) / 4
+        distance += jnp.square(a[..., low] + a[..., high] - b[..., low] - b[..., high]) / 4
         diagonal += jnp.square(
             jnp.maximum(a[..., high], b[..., high]) - jnp.minimum(a[..., low], b[..., low])
         )
-    return paired_iou(a, b) - apart / jnp.maximum(diagonal, 1e-15)
+    return paired_iou(a, b) - distance / jnp.maximum(diagonal, 1e-15)
 
 
 def iou(a: Float[Array, "... n 4"], b: Float[Array, "... m 4"]) -> Float[Array, "... n m"]:
-    """Intersection over union of every box of `a` with every box of `b`."""
+    """Computes the intersection over union of every box of `a` with every box of `b`."""
     return paired_iou(jnp.asarray(a)[..., :, None, :], jnp.asarray(b)[..., None, :, :])
 
 
 def shape_iou(a: Float[ArrayLike, "n 2"], b: Float[ArrayLike, "m 2"]) -> Float[Array, "n m"]:
-    """The IoU of every (width, height) of `a` with every one of `b`, as if they shared a centre."""
+    """Computes the IoU of every (width, height) of `a` with every one of `b`, centres aligned."""
     return iou(*(jnp.pad(jnp.asarray(sizes), [(0, 0), (2, 0)]) for sizes in (a, b)))

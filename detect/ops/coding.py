@@ -1,4 +1,4 @@
-"""Boxes as offsets from priors (Liu et al., 2016, equation 2), and back."""
+"""Encodes boxes as offsets from priors (Liu et al., 2016, equation 2), and decodes them."""
 
 from collections.abc import Sequence
 
@@ -8,9 +8,9 @@ from jaxtyping import Array, Float
 from detect.ops.boxes import to_centres, to_corners
 
 VARIANCES = (0.1, 0.1, 0.2, 0.2)
-SMALLEST_SIDE = 1e-6
-"""Flat boxes and padding count as this wide, so that their logarithms are finite."""
-LARGEST_EXPONENT = 10.0
+MIN_SIDE = 1e-6
+"""Sides of degenerate boxes and padding are raised to this, so that their logarithms are finite."""
+MAX_EXPONENT = 10.0
 """A decoded side is at most exp(10) times its prior's, so that its area is finite."""
 
 
@@ -19,10 +19,10 @@ def encode(
     priors: Float[Array, "... 4"] | Float[Array, "... 8"],
     variances: Sequence[float] | None = None,
 ) -> Float[Array, "... 4"]:
-    """(dcx / w, dcy / h, log of the width ratio, log of the height ratio) over the variances.
+    """Encodes boxes as (dcx / w, dcy / h, log width ratio, log height ratio) / variances.
 
-    Priors are corners. Without `variances`, they are the priors' last four columns if there are
-    eight, and otherwise (0.1, 0.1, 0.2, 0.2).
+    Boxes and priors are corners. `variances` defaults to the priors' last four columns if they
+    have eight, and otherwise to (0.1, 0.1, 0.2, 0.2).
     """
     centre, size = _centre_and_size(boxes)
     prior_centre, prior_size = _centre_and_size(priors)
@@ -35,16 +35,16 @@ def decode(
     priors: Float[Array, "... 4"] | Float[Array, "... 8"],
     variances: Sequence[float] | None = None,
 ) -> Float[Array, "... 4"]:
-    """The corners that `encode` would turn into `offsets`."""
-    shift, growth = jnp.split(jnp.asarray(offsets) * _variances(priors, variances), 2, axis=-1)
+    """Decodes offsets to corners. It is the inverse of `encode`."""
+    shift, log_scale = jnp.split(jnp.asarray(offsets) * _variances(priors, variances), 2, axis=-1)
     centre, size = _centre_and_size(priors)
-    grown = size * jnp.exp(jnp.minimum(growth, LARGEST_EXPONENT))
-    return to_corners(jnp.concatenate([centre + shift * size, grown], axis=-1))
+    box_size = size * jnp.exp(jnp.minimum(log_scale, MAX_EXPONENT))
+    return to_corners(jnp.concatenate([centre + shift * size, box_size], axis=-1))
 
 
 def _centre_and_size(boxes: Array) -> tuple[Array, Array]:
     centre, size = jnp.split(to_centres(jnp.asarray(boxes)[..., :4]), 2, axis=-1)
-    return centre, jnp.maximum(size, SMALLEST_SIDE)
+    return centre, jnp.maximum(size, MIN_SIDE)
 
 
 def _variances(priors: Array, variances: Sequence[float] | None) -> Array:

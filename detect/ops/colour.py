@@ -1,4 +1,4 @@
-"""Changes of colour, on RGB from 0 to 255."""
+"""Colour adjustments, on RGB from 0 to 255."""
 
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -12,17 +12,17 @@ def adjust_hsv(
     saturation: ArrayLike = 1.0,
     value: ArrayLike = 1.0,
 ) -> Float[Array, "... 3"]:
-    """Turns the hue by a fraction of the circle, and scales saturation and value.
+    """Shifts the hue by a fraction of the hue circle, and scales saturation and value.
 
-    Saturation stops at 1 and each channel at 255.
+    Saturation is clipped at 1 and each channel at 255.
     """
     red, green, blue = jnp.split(pixels, 3, axis=-1)
     top = jnp.maximum(jnp.maximum(red, green), blue)
     chroma = top - jnp.minimum(jnp.minimum(red, green), blue)
-    lean = jnp.where(top == red, green - blue, jnp.where(top == green, blue - red, red - green))
+    delta = jnp.where(top == red, green - blue, jnp.where(top == green, blue - red, red - green))
     nearest_primary = jnp.where(top == red, 0, jnp.where(top == green, 2, 4))
-    sixths = nearest_primary + lean / jnp.maximum(chroma, 1e-6) + 6 * hue
-    # How far each channel lies below the top one is a trapezium around the hue circle.
+    sixths = nearest_primary + delta / jnp.maximum(chroma, 1e-6) + 6 * hue
+    # Each channel's distance below the largest one is a trapezoid function of the hue.
     phase = (sixths + jnp.array([5.0, 3.0, 1.0])) / 6
     phase = 6 * (phase - jnp.floor(phase))
     drop = jnp.minimum(chroma * saturation, top) * jnp.minimum(phase, 4 - phase).clip(0, 1)

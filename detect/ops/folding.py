@@ -1,4 +1,4 @@
-"""Two ways to fold a fine map into the channels of a coarser one, for YOLOv2's passthrough."""
+"""Two ways to move a feature map's positions into its channels, for YOLOv2's passthrough layer."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -16,10 +16,10 @@ def space_to_depth(
 def reorg(
     x: Float[Array, "... h w c"], stride: int = 2
 ) -> Float[Array, "... h/stride w/stride c*stride*stride"]:
-    """What darknet's reorg layer does, and what its published weights therefore need.
+    """Applies darknet's reorg layer, which its published weights need.
 
-    It reads the channels-first memory as a map with fewer channels and more positions, folds that,
-    and reads the result in yet another shape. So it also moves values between distant positions.
+    It reinterprets the channels-first memory as a feature map with fewer channels and more
+    positions, folds that, and reshapes again. So it also moves values between distant positions.
     """
     *batch, height, width, channels = x.shape
     memory = jnp.moveaxis(x, -1, -3).reshape(

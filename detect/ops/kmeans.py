@@ -18,7 +18,7 @@ DISTANCES = {
 
 @jax.jit
 def mean_iou(sizes: Float[ArrayLike, "n 2"], anchors: Float[ArrayLike, "k 2"]) -> Float[Array, ""]:
-    """The mean over (width, height) pairs of the IoU with the anchor that fits best."""
+    """Returns the mean IoU of each (width, height) with its best anchor."""
     return shape_iou(sizes, anchors).max(axis=1).mean()
 
 
@@ -32,7 +32,7 @@ def kmeans_anchors(
     restarts: int = 8,
     iterations: int = 60,
 ) -> Float[Array, "k 2"]:
-    """`k` (width, height) pairs that stand for `sizes`, in their unit, smallest area first.
+    """Clusters `sizes` into `k` (width, height) pairs in the same unit, smallest area first.
 
     Each restart is seeded by k-means++, and moves every centroid to the mean of its cluster. The
     mean does not minimise 1 - IoU, so the result is the best of all iterations, not the last.
@@ -41,9 +41,9 @@ def kmeans_anchors(
         sizes: The boxes' widths and heights.
         k: The number of anchors.
         distance: "iou" for 1 - IoU of boxes that share a centre, or "euclidean".
-        seed: Chooses the starts.
-        restarts: How many starts are tried.
-        iterations: For each start.
+        seed: Seeds the initial centroids.
+        restarts: The number of initialisations.
+        iterations: The number of iterations from each.
     """
     if distance not in DISTANCES:
         raise UserError(f"There is no distance {distance!r}. {suggest(distance, DISTANCES)}")
@@ -57,23 +57,21 @@ def kmeans_anchors(
         return jnp.minimum(nearest, distances_from(centroid[None])[0]), centroid
 
     def improve(centroids: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        # One centroid at a time vectorises on a CPU, as `argmin` does not.
-        least, nearest = jnp.full(len(sizes), jnp.inf), jnp.zeros(len(sizes), jnp.int32)
+        # A loop over the centroids vectorises on a CPU, and `argmin` does not.
+        shortest, nearest = jnp.full(len(sizes), jnp.inf), jnp.zeros(len(sizes), jnp.int32)
         for index, distances in enumerate(distances_from(centroids)):
-            least, nearest = (
-                jnp.minimum(distances, least),
-                jnp.where(distances < least, index, nearest),
-            )
+            previous, shortest = shortest, jnp.minimum(distances, shortest)
+            nearest = jnp.where(distances < previous, index, nearest)
         members = nearest == jnp.arange(k)[:, None]
         sums = jnp.where(members[:, None], sizes.T, 0).sum(axis=-1)
         counts = members.sum(axis=1, keepdims=True)
         moved = jnp.where(counts > 0, sums / jnp.maximum(counts, 1), centroids)
-        return moved, (centroids, least.mean())
+        return moved, (centroids, shortest.mean())
 
     def restart(key: Array) -> tuple[Array, Array]:
         _, start = lax.scan(add_centroid, jnp.full(len(sizes), 1e12), random.split(key, k))
         return lax.scan(improve, start, length=iterations)[1]
 
-    tried, costs = lax.map(restart, random.split(random.key(seed), restarts))
-    best = tried.reshape(-1, k, 2)[costs.argmin()]
+    candidates, costs = lax.map(restart, random.split(random.key(seed), restarts))
+    best = candidates.reshape(-1, k, 2)[costs.argmin()]
     return best[best.prod(axis=1).argsort()]

@@ -1,7 +1,7 @@
-"""Which priors answer for which objects, and which background priors are worth learning from.
+"""Matches priors to ground-truth boxes, and mines hard negatives.
 
 A matcher takes (priors, boxes, mask), with `mask` False on padding, and returns each prior's box
-index and whether the prior is positive. The index of a negative prior means nothing.
+index and whether the prior is positive. The index of a negative prior is meaningless.
 """
 
 import jax.numpy as jnp
@@ -20,29 +20,29 @@ def match_bipartite(
     *,
     threshold: float = 0.5,
 ) -> Match:
-    """Caffe's matching, in which every object gets a prior of its own.
+    """Matches as Caffe SSD does, so that every box gets a different prior.
 
-    The free box and free prior that overlap most are paired, again and again, while their IoU is
+    It repeatedly pairs the unmatched box and unmatched prior with the highest IoU, while that is
     above 1e-6. Every other prior takes its best box if their IoU reaches `threshold`. Ties go to
     the lower index.
     """
     overlap = _overlap(priors, boxes, mask)
     box_ids, prior_ids = jnp.arange(len(boxes)), jnp.arange(len(priors))
 
-    # A box and a prior that each prefer the other are paired sooner or later, whatever happens
-    # elsewhere. Pairing all such couples at once ends in one or two rounds, not one for each box.
-    def pair_couples(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        owner, free = state
-        on_offer = jnp.where(owner < 0, overlap, -1)
-        wanted, hopeful = on_offer.argmax(axis=1), free & (on_offer.max(axis=1) > 1e-6)
-        preferred = jnp.where(free[:, None], overlap[:, wanted], -1).argmax(axis=0)
-        paired = hopeful & (preferred == box_ids)
-        owner = owner.at[jnp.where(paired, wanted, len(prior_ids))].set(box_ids, mode="drop")
-        return owner, hopeful & ~paired
+    # The greedy loop always pairs a box and a prior that are each other's best. Pairing all of
+    # those at once takes one or two rounds, rather than one round per box.
+    def pair_mutual_best(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        matched_box, free = state
+        free_iou = jnp.where(matched_box < 0, overlap, -1)
+        best_prior, active = free_iou.argmax(axis=1), free & (free_iou.max(axis=1) > 1e-6)
+        best_box = jnp.where(free[:, None], overlap[:, best_prior], -1).argmax(axis=0)
+        paired = active & (best_box == box_ids)
+        taken = jnp.where(paired, best_prior, len(prior_ids))
+        return matched_box.at[taken].set(box_ids, mode="drop"), active & ~paired
 
     start = jnp.full_like(prior_ids, -1), jnp.asarray(mask)
-    owner, _ = lax.while_loop(lambda state: state[1].any(), pair_couples, start)
-    return _match_the_rest(owner, overlap, threshold)
+    matched_box, _ = lax.while_loop(lambda state: state[1].any(), pair_mutual_best, start)
+    return _match_the_rest(matched_box, overlap, threshold)
 
 
 def match_best(
@@ -52,15 +52,15 @@ def match_best(
     *,
     threshold: float = 0.5,
 ) -> Match:
-    """The PyTorch ports' matching, in which two objects can want one prior.
+    """Matches as the PyTorch ports of SSD do, where two boxes can compete for one prior.
 
-    Each box claims the prior that it overlaps most, if it overlaps any, and the later box wins a
-    contested prior. Every other prior takes its best box if their IoU reaches `threshold`.
+    Each box takes its highest-IoU prior, if it overlaps any, and the later box wins a contested
+    prior. Every other prior takes its best box if their IoU reaches `threshold`.
     """
     overlap = _overlap(priors, boxes, mask)
-    claimant = jnp.where(overlap.max(axis=1) > 0, jnp.arange(len(boxes)), -1)
-    owner = jnp.full(len(priors), -1).at[overlap.argmax(axis=1)].max(claimant)
-    return _match_the_rest(owner, overlap, threshold)
+    box_ids = jnp.where(overlap.max(axis=1) > 0, jnp.arange(len(boxes)), -1)
+    matched_box = jnp.full(len(priors), -1).at[overlap.argmax(axis=1)].max(box_ids)
+    return _match_the_rest(matched_box, overlap, threshold)
 
 
 def match_nearest(
@@ -70,17 +70,17 @@ def match_nearest(
     *,
     count: int = 5,
 ) -> Match:
-    """Several priors for each object, and as many for a small one as for a large one.
+    """Matches `count` priors to each box, whatever its size.
 
-    Each box claims the `count` priors with the highest `distance_iou`, and a contested prior goes
-    to the nearer claimant. Ties go to the lower index.
+    Each box takes the priors with the highest `distance_iou`, and a contested prior goes to the
+    box with the higher value. Ties go to the lower index.
     """
-    nearness = lax.stop_gradient(distance_iou(jnp.asarray(boxes)[:, None], priors[:, :4]))
-    near, claimed = lax.top_k(nearness, min(count, len(priors)))
-    bids = jnp.full_like(nearness, -jnp.inf)
-    bids = bids.at[jnp.arange(len(boxes))[:, None], claimed].set(near)
-    bids = jnp.where(mask[:, None], bids, -jnp.inf)
-    return bids.argmax(axis=0), bids.max(axis=0) > -jnp.inf
+    diou = lax.stop_gradient(distance_iou(jnp.asarray(boxes)[:, None], priors[:, :4]))
+    top_diou, top_priors = lax.top_k(diou, min(count, len(priors)))
+    scores = jnp.full_like(diou, -jnp.inf)
+    scores = scores.at[jnp.arange(len(boxes))[:, None], top_priors].set(top_diou)
+    scores = jnp.where(mask[:, None], scores, -jnp.inf)
+    return scores.argmax(axis=0), scores.max(axis=0) > -jnp.inf
 
 
 def _overlap(priors: Array, boxes: Array, mask: Array) -> Float[Array, "boxes priors"]:
@@ -88,10 +88,10 @@ def _overlap(priors: Array, boxes: Array, mask: Array) -> Float[Array, "boxes pr
     return jnp.where(mask[:, None], lax.stop_gradient(iou(boxes, priors[:, :4])), -1)
 
 
-def _match_the_rest(owner: Array, overlap: Array, threshold: float) -> Match:
-    owned = owner >= 0
-    index = jnp.where(owned, owner, overlap.argmax(axis=0))
-    return index, owned | (overlap.max(axis=0) >= threshold)
+def _match_the_rest(matched_box: Array, overlap: Array, threshold: float) -> Match:
+    matched = matched_box >= 0
+    index = jnp.where(matched, matched_box, overlap.argmax(axis=0))
+    return index, matched | (overlap.max(axis=0) >= threshold)
 
 
 def mine_hard_negatives(
@@ -101,13 +101,13 @@ def mine_hard_negatives(
     negatives_per_positive: float = 3.0,
     at_least: int | Int[Array, ""] = 0,
 ) -> Bool[Array, " priors"]:
-    """Marks the negatives with the highest losses; ties go to the lower index.
+    """Returns a mask of the negatives with the highest losses. Ties go to the lower index.
 
-    It takes `negatives_per_positive` times the positives, rounded down, or `at_least` if that is
-    more, or all negatives if there are fewer.
+    It selects `negatives_per_positive` times the number of positives, rounded down, or `at_least`
+    if that is more, or all negatives if there are fewer.
     """
-    wanted = jnp.maximum(jnp.int32(negatives_per_positive * positive.sum()), at_least)
+    count = jnp.maximum(jnp.int32(negatives_per_positive * positive.sum()), at_least)
     losses = jnp.where(positive, -jnp.inf, lax.stop_gradient(losses))
-    cut = jnp.sort(losses, stable=False)[-jnp.clip(wanted, 1, len(losses))]
-    above, tied = losses > cut, losses == cut
-    return ~positive & (above | (tied & (jnp.cumsum(tied) <= wanted - above.sum())))
+    cutoff = jnp.sort(losses, stable=False)[-jnp.clip(count, 1, len(losses))]
+    above, tied = losses > cutoff, losses == cutoff
+    return ~positive & (above | (tied & (jnp.cumsum(tied) <= count - above.sum())))

@@ -1,6 +1,6 @@
-"""SSD's prior boxes (Liu et al., 2016, section 2.2), in the dialect of each well-known port.
+"""SSD's prior boxes (Liu et al., 2016, section 2.2), with the variants of the well-known ports.
 
-Priors depend on static sizes alone, so they are worked out in float64 and rounded once.
+Priors depend only on static sizes, so they are computed in float64 and rounded once.
 """
 
 import math
@@ -29,7 +29,7 @@ def prior_box(
     step: float | None = None,
     clip: str = "corners",
 ) -> Float[Array, "priors 8"]:
-    """The priors of one feature map: normalised corners, then four variances.
+    """Returns the priors of one feature map: normalised corners, then four variances.
 
     The order is row, column, shape. A cell's shapes are the square of side `min_size`, the square
     of side sqrt(min_size * max_size), and a box of the first square's area for each aspect ratio.
@@ -37,15 +37,15 @@ def prior_box(
 
     Args:
         image_size: The input's side, or its (height, width), in pixels.
-        map_size: The map's side, or its (height, width), in cells.
+        map_size: The feature map's side, or its (height, width), in cells.
         min_size: The side of the first square, in pixels.
         max_size: None leaves the second square out.
         aspect_ratios: Width over height. A ratio that the cell already has is not repeated.
         flip: Whether each ratio is followed by its reciprocal.
         variances: One value for all four coordinates, or four values.
-        step: Pixels between cell centres. None is the image's size over the map's.
-        clip: What is limited to [0, 1]: "corners" (ssd-tf2), all four of the "centres" form
-            (ssd.pytorch), its "sizes" alone (torchvision), or "none" (Caffe).
+        step: Pixels between cell centres. None means `image_size / map_size`.
+        clip: What is clipped to [0, 1]: the "corners" (ssd-tf2), "centres" and sizes
+            (ssd.pytorch), only the "sizes" (torchvision), or "none" (Caffe).
     """
     if min_size <= 0:
         raise UserError(f"min_size must be positive, but is {min_size}.")
@@ -98,17 +98,17 @@ def ssd_priors(
     steps_at: int = 300,
     clip: str = "corners",
 ) -> list[Float[Array, "cells shapes 8"]]:
-    """`prior_box` for every level of an SSD, finest first.
+    """Returns the result of `prior_box` for every level of an SSD, finest first.
 
     Args:
         image_size: The input's side, or its (height, width), in pixels.
-        map_sizes: Each level's size in cells.
+        map_sizes: The size of each level's feature map, in cells.
         sizes: Level k has `sizes[k]` as its `min_size` and `sizes[k + 1]` as its `max_size`.
         aspect_ratios: Each level's ratios.
         variances: As for `prior_box`.
         steps: Each level's step, if they are fixed.
         steps_at: The input side that fixed steps were chosen for. They would not cover an input of
-            another size, which therefore gets the image's size over the map's.
+            another size, so its steps are the image's size over the feature map's.
         clip: As for `prior_box`.
     """
     levels = len(map_sizes)
@@ -118,7 +118,7 @@ def ssd_priors(
             f"lists of aspect ratios and {levels} steps or none, but have {len(sizes)}, "
             f"{len(aspect_ratios)} and {len(steps)}."
         )
-    fixed = steps and as_size(image_size) == as_size(steps_at)
+    fixed = bool(steps) and as_size(image_size) == as_size(steps_at)
     return [
         prior_box(
             image_size,
@@ -135,5 +135,5 @@ def ssd_priors(
 
 
 def join_levels(levels: Sequence[Float[Array, "cells shapes 8"]]) -> Float[Array, "priors 8"]:
-    """All levels' priors in the order of an SSD's outputs."""
+    """Concatenates all levels' priors, in the order of an SSD's outputs."""
     return jnp.concatenate([level.reshape(-1, 8) for level in levels])

@@ -1,7 +1,7 @@
-"""Looking at an image through a window, which is padding, crop, flip and resize in one.
+"""Resamples a window of an image, which pads, crops, flips and resizes it in one step.
 
-A window is (x1, y1, x2, y2) in fractions of the image. It may reach outside the image, and
-x1 > x2 mirrors it.
+A window is (x1, y1, x2, y2) in fractions of the image. It may extend outside the image, and
+x1 > x2 flips it horizontally.
 """
 
 from collections.abc import Callable
@@ -15,11 +15,11 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 from detect.structures import Size, Targets
 
 Filter = Callable[[Array, Array], Array]
-"""(distance in source pixels, source pixels for each output pixel) -> unnormalised weight."""
+"""(distance in source pixels, source pixels per output pixel) -> unnormalised weight."""
 
 
 def _cubic(distance: Array, _: Array) -> Array:
-    """Keys' kernel with a = -0.75, as in OpenCV."""
+    """Evaluates Keys' cubic kernel with a = -0.75, as in OpenCV."""
     near = (1.25 * distance - 2.25) * distance**2 + 1
     far = -0.75 * (distance - 1) * (distance - 2) ** 2
     return jnp.where(distance < 1, near, jnp.where(distance < 2, far, 0))
@@ -47,29 +47,29 @@ def warp(
     """Resamples a window of the image to `size`, as two matrix products in `dtype`.
 
     The image is the top left `extent` (height, width) of the canvas. Returns float32 pixels, in
-    which the image's border repeats outwards, and which of them lie inside the image.
+    which the image's border repeats outwards, and a mask of those inside the image.
     """
 
     def along(axis: int, start: Array, stop: Array) -> tuple[Array, Array]:
         length, scale = extent[axis], (stop - start) * extent[axis] / size[axis]
-        at = start * length + (jnp.arange(size[axis]) + 0.5) * scale
+        position = start * length + (jnp.arange(size[axis]) + 0.5) * scale
         source = jnp.arange(canvas.shape[axis]) + 0.5
-        distance = jnp.abs(jnp.clip(at, 0.5, length - 0.5)[:, None] - source)
+        distance = jnp.abs(jnp.clip(position, 0.5, length - 0.5)[:, None] - source)
         weights = weigh(distance, jnp.abs(scale)) * (source < length)
         weights /= weights.sum(axis=1, keepdims=True)
-        return weights.astype(dtype), (at >= 0) & (at <= length)
+        return weights.astype(dtype), (position >= 0) & (position <= length)
 
-    down, rows_inside = along(0, window[1], window[3])
-    across, columns_inside = along(1, window[0], window[2])
-    strips = jnp.einsum("yh,hwc->ywc", down, canvas.astype(dtype))
-    pixels = jnp.einsum("xw,ywc->yxc", across, strips, preferred_element_type=jnp.float32)
+    row_weights, rows_inside = along(0, window[1], window[3])
+    column_weights, columns_inside = along(1, window[0], window[2])
+    strips = jnp.einsum("yh,hwc->ywc", row_weights, canvas.astype(dtype))
+    pixels = jnp.einsum("xw,ywc->yxc", column_weights, strips, preferred_element_type=jnp.float32)
     return pixels.clip(0, 255), (rows_inside[:, None] & columns_inside)[..., None]
 
 
 def rotate(
     pixels: Float[Array, "rows columns 3"], degrees: Array, size: Size
 ) -> Float[Array, "height width 3"]:
-    """The middle `size` of an image that is turned anticlockwise about its centre."""
+    """Rotates an image anticlockwise about its centre, and returns a centre crop of `size`."""
     y, x = jnp.meshgrid(*(jnp.arange(side) - (side - 1) / 2 for side in size), indexing="ij")
     cos, sin = jnp.cos(jnp.radians(degrees)), jnp.sin(jnp.radians(degrees))
     rows, columns = pixels.shape[:2]
@@ -84,10 +84,10 @@ def reframe(
     needs_centre: bool = False,
     smallest_side: float = 0.0,
 ) -> Targets:
-    """The targets as seen through a window, clipped to it.
+    """Converts the targets to a window's coordinates, and clips them to it.
 
-    A box is masked if a side of what remains is no more than `smallest_side` or, with
-    `needs_centre`, if its centre lies outside the window.
+    A box is masked if a clipped side is no more than `smallest_side` or, with `needs_centre`, if
+    its centre is outside the window.
     """
     origin, span = window[:2], window[2:] - window[:2]
     first, second = (targets.boxes[:, :2] - origin) / span, (targets.boxes[:, 2:] - origin) / span

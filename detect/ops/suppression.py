@@ -10,16 +10,16 @@ from detect.ops.boxes import iou
 from detect.structures import Detections
 
 TILE = 512
-"""Candidates that are settled together. It affects speed alone."""
+"""How many candidates are processed at a time. It affects only the speed."""
 KEPT_BLOCK = 1024
-"""Kept detections that they are held against together. Unfilled blocks cost nothing."""
+"""How many kept detections a tile is compared with at a time. Empty blocks cost nothing."""
 
 
-class _Search(NamedTuple):
-    waiting: Float[Array, "boxes columns"]  # Scores not yet looked at; -inf for the others.
+class _State(NamedTuple):
+    waiting: Float[Array, "boxes columns"]  # Scores not yet processed; -inf for the others.
     kept: Int[Array, " limit"]  # Flat indices into the scores, best first.
     length: Int[Array, ""]  # How many are kept.
-    seen: Int[Array, " columns"]  # Candidates looked at so far.
+    seen: Int[Array, " columns"]  # How many candidates have been processed.
 
 
 def nms(
@@ -33,9 +33,9 @@ def nms(
     max_candidates: int | None = None,
     across_classes: bool = False,
 ) -> Detections:
-    """Takes candidates best first, dropping each that overlaps a kept one of its class too much.
+    """Keeps candidates, best first, unless they overlap a kept one of their class too much.
 
-    The result is that of the plain loop, with ties going to the lower box and then the lower class.
+    The result equals the greedy loop's. Ties go to the lower box index, then to the lower class.
     Gradients reach the boxes and scores that were kept.
 
     Args:
@@ -56,59 +56,61 @@ def nms(
     columns, limit = scores.shape[1], max_detections or scores.size
     if scores.size == 0:
         return Detections(jnp.zeros((limit, 4)), jnp.zeros(limit), jnp.full(limit, -1))
-    fixed_boxes = lax.stop_gradient(boxes)
+    detached = lax.stop_gradient(boxes)
 
     def label_of(index: Array) -> Array:
         if labels is None:
             return index % columns
         return jnp.asarray(labels)[index % columns if by_column else index]
 
-    def clashes(first: Array, second: Array) -> Bool[Array, "first second"]:
-        close = iou(fixed_boxes[first // columns], fixed_boxes[second // columns]) > iou_threshold
-        return close if across_classes else close & (label_of(first)[:, None] == label_of(second))
+    def conflicts(first: Array, second: Array) -> Bool[Array, "first second"]:
+        overlap = iou(detached[first // columns], detached[second // columns]) > iou_threshold
+        return (
+            overlap if across_classes else overlap & (label_of(first)[:, None] == label_of(second))
+        )
 
-    def beaten_by_kept(search: _Search, tile: Array) -> Bool[Array, " tile"]:
-        def add_block(block: Array | int, beaten: Array) -> Array:
-            slots = block * KEPT_BLOCK + jnp.arange(min(limit, KEPT_BLOCK))
-            rivals = clashes(search.kept.take(slots, mode="clip"), tile)
-            return beaten | (rivals & (slots < search.length)[:, None]).any(axis=0)
+    def suppressed_by_kept(state: _State, tile: Array) -> Bool[Array, " tile"]:
+        def add_block(block: Array | int, suppressed: Array) -> Array:
+            indices = block * KEPT_BLOCK + jnp.arange(min(limit, KEPT_BLOCK))
+            overlaps = conflicts(state.kept.take(indices, mode="clip"), tile)
+            return suppressed | (overlaps & (indices < state.length)[:, None]).any(axis=0)
 
-        nothing = jnp.zeros(len(tile), bool)
+        initial = jnp.zeros(len(tile), bool)
         if limit <= KEPT_BLOCK:
-            return add_block(0, nothing)
-        return lax.fori_loop(0, -(-search.length // KEPT_BLOCK), add_block, nothing)
+            return add_block(0, initial)
+        return lax.fori_loop(0, -(-state.length // KEPT_BLOCK), add_block, initial)
 
-    def settle_next_tile(search: _Search) -> _Search:
-        best, tile = _best(search.waiting, TILE)
-        waiting = search.waiting.at[tile // columns, tile % columns].set(-jnp.inf)
-        alive, seen, column = best > -jnp.inf, search.seen, tile % columns
+    def process_tile(state: _State) -> _State:
+        best, tile = _best(state.waiting, TILE)
+        waiting = state.waiting.at[tile // columns, tile % columns].set(-jnp.inf)
+        alive, seen, column = best > -jnp.inf, state.seen, tile % columns
         if max_candidates is not None:
             rank = seen[column] + jnp.triu(column[:, None] == column, 1).sum(axis=0)
             alive &= rank < max_candidates
             seen += (column[:, None] == jnp.arange(columns)).sum(axis=0)
             waiting = jnp.where(seen < max_candidates, waiting, -jnp.inf)
-        alive &= ~beaten_by_kept(search, tile)
-        keep = _survivors(jnp.triu(clashes(tile, tile), 1), alive)
-        slot = jnp.where(keep, search.length + jnp.cumsum(keep) - 1, limit)
-        kept = search.kept.at[slot].set(tile, mode="drop")
-        return _Search(waiting, kept, search.length + keep.sum(), seen)
+        alive &= ~suppressed_by_kept(state, tile)
+        keep = _survivors(jnp.triu(conflicts(tile, tile), 1), alive)
+        position = jnp.where(keep, state.length + jnp.cumsum(keep) - 1, limit)
+        kept = state.kept.at[position].set(tile, mode="drop")
+        return _State(waiting, kept, state.length + keep.sum(), seen)
 
     waiting = jnp.where(scores > score_threshold, lax.stop_gradient(scores), -jnp.inf)
-    search = lax.while_loop(
-        lambda search: (search.length < limit) & (search.waiting > -jnp.inf).any(),
-        settle_next_tile,
-        _Search(waiting, jnp.zeros(limit, jnp.int32), jnp.int32(0), jnp.zeros(columns, jnp.int32)),
+    state = lax.while_loop(
+        lambda state: (state.length < limit) & (state.waiting > -jnp.inf).any(),
+        process_tile,
+        _State(waiting, jnp.zeros(limit, jnp.int32), jnp.int32(0), jnp.zeros(columns, jnp.int32)),
     )
-    filled = jnp.arange(limit) < search.length
+    filled = jnp.arange(limit) < state.length
     return Detections(
-        jnp.where(filled[:, None], boxes[search.kept // columns], 0),
-        jnp.where(filled, scores.ravel()[search.kept], 0),
-        jnp.where(filled, label_of(search.kept), -1),
+        jnp.where(filled[:, None], boxes[state.kept // columns], 0),
+        jnp.where(filled, scores.ravel()[state.kept], 0),
+        jnp.where(filled, label_of(state.kept), -1),
     )
 
 
 def _best(scores: Float[Array, "rows columns"], count: int) -> tuple[Array, Array]:
-    """The highest scores and their flat indices. They all lie in the `count` best rows."""
+    """Returns the `count` top scores and their flat indices. Only `count` rows can hold them."""
     rows, columns = scores.shape
     if rows <= count or columns == 1:
         return lax.top_k(scores.ravel(), min(count, scores.size))
@@ -117,14 +119,14 @@ def _best(scores: Float[Array, "rows columns"], count: int) -> tuple[Array, Arra
     return best, chosen[index // columns] * columns + index % columns
 
 
-def _survivors(beats: Bool[Array, "n n"], alive: Bool[Array, " n"]) -> Bool[Array, " n"]:
-    """The fixed point of "kept unless a kept candidate beats it".
+def _survivors(suppresses: Bool[Array, "n n"], alive: Bool[Array, " n"]) -> Bool[Array, " n"]:
+    """Iterates the rule "keep a candidate unless a kept one suppresses it" to its fixed point.
 
-    After k rounds at least the first k candidates are right, and in practice all are after a few.
+    After k rounds at least the first k candidates are final, and in practice all are after a few.
     """
 
-    def revise(state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def update(state: tuple[Array, Array]) -> tuple[Array, Array]:
         keep, _ = state
-        return alive & ~(beats & keep[:, None]).any(axis=0), keep
+        return alive & ~(suppresses & keep[:, None]).any(axis=0), keep
 
-    return lax.while_loop(lambda state: (state[0] != state[1]).any(), revise, (alive, ~alive))[0]
+    return lax.while_loop(lambda state: (state[0] != state[1]).any(), update, (alive, ~alive))[0]

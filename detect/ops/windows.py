@@ -1,4 +1,4 @@
-"""Random windows onto an image: the geometric half of each augmentation. See `warp`."""
+"""Random windows of an image, which are the geometric part of each augmentation. See `warp`."""
 
 from collections.abc import Sequence
 
@@ -15,18 +15,18 @@ CROP_TRIALS = 50
 
 
 def place(size: Float[Array, "... 2"], where: Float[Array, "... 2"]) -> Float[Array, "... 4"]:
-    """A window of a (width, height) that slides with `where`, from 0 to 1, from edge to edge."""
+    """Returns a window of `size` (width, height). `where` slides it from edge (0) to edge (1)."""
     origin = where * (1 - size)
     return jnp.concatenate([origin, origin + size], axis=-1)
 
 
 def random_flip(key: PRNGKeyArray, window: Window, probability: float) -> Window:
-    """The window, perhaps mirrored."""
+    """Flips the window horizontally with the given probability."""
     return jnp.where(random.uniform(key) < probability, window[jnp.array([2, 1, 0, 3])], window)
 
 
 def random_expansion(key: PRNGKeyArray, largest: float) -> Window:
-    """Half of the time, a window up to `largest` times the image that contains it."""
+    """Zooms out with probability 0.5, to a window of up to `largest` times the image's size."""
     draws = random.uniform(key, (4,))
     ratio = jnp.where(draws[0] < 0.5, 1 + (largest - 1) * draws[1], 1)
     return place(jnp.full(2, ratio), draws[2:])
@@ -35,10 +35,10 @@ def random_expansion(key: PRNGKeyArray, largest: float) -> Window:
 def random_iou_crop(
     key: PRNGKeyArray, frame: Window, targets: Targets, min_ious: Sequence[float]
 ) -> Window:
-    """SSD's crop of `frame`.
+    """Draws SSD's random crop of `frame`.
 
-    For each of `min_ious`, a sampler offers the first of 50 random crops that has that IoU with
-    some object, if there is one. The whole frame is on offer too, and one offer is drawn.
+    For each of `min_ious`, the first of 50 random crops that has that IoU with some box is a
+    candidate, if there is one. So is the whole frame. One candidate is chosen at random.
     """
     samplers = len(min_ious)
     if not samplers:
@@ -52,20 +52,20 @@ def random_iou_crop(
 
     best_iou = jnp.where(targets.mask, iou(crops, targets.boxes), 0).max(axis=-1)
     fits = best_iou >= jnp.array(min_ious)[:, None]
-    offers = jnp.vstack([frame, crops[jnp.arange(samplers), fits.argmax(axis=1)]])
-    on_offer = jnp.append(True, fits.any(axis=1))
-    return offers[(random.uniform(choice_key, on_offer.shape) * on_offer).argmax()]
+    candidates = jnp.vstack([frame, crops[jnp.arange(samplers), fits.argmax(axis=1)]])
+    valid = jnp.append(True, fits.any(axis=1))
+    return candidates[(random.uniform(choice_key, valid.shape) * valid).argmax()]
 
 
 def random_jitter(key: PRNGKeyArray, jitter: float) -> Window:
-    """The image with each edge moved by up to `jitter` of its size, in or out."""
+    """Returns the image's window with each edge moved in or out by up to `jitter` of its size."""
     return jnp.array([0, 0, 1, 1]) + random.uniform(key, (4,), minval=-jitter, maxval=jitter)
 
 
 def random_letterbox(
     key: PRNGKeyArray, aspect: Array, jitter: float, scales: Sequence[float]
 ) -> Window:
-    """The image, a little stretched, fitted into the input, scaled, and placed anywhere.
+    """Returns a window that letterboxes the image, with a random stretch, scale and position.
 
     `aspect` is the image's width over height, divided by the input's.
     """
@@ -78,7 +78,7 @@ def random_letterbox(
 
 
 def random_zoom(key: PRNGKeyArray, aspect: Array, scales: Sequence[float]) -> Window:
-    """A crop anywhere in the image, once its short side is the input's times a random scale.
+    """Returns a random crop of the image, its short side scaled to a random multiple of the input.
 
     `aspect` is as for `random_letterbox`. An image that comes out too small is centred.
     """

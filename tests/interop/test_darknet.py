@@ -82,10 +82,10 @@ def with_random_weights(spec):
     return store.SavedModel(spec, tree["params"], tree.get("stats", {}))
 
 
-def outputs_of(stored, image):
-    return jax.jit(build(**stored.spec).apply)(
-        stored.params, stored.stats, np.float32(image[None])
-    )[0][0]
+def outputs_of(saved, image):
+    return jax.jit(build(**saved.spec).apply)(saved.params, saved.stats, np.float32(image[None]))[
+        0
+    ][0]
 
 
 @pytest.mark.parametrize("name", COUNTS)
@@ -106,22 +106,26 @@ def test_golden_counts_of_networks_without_a_cfg(config, parameters):
 
 
 def test_a_real_model_gives_opencvs_tensors(lite):
-    stored, tensors = import_darknet(lite), np.load(lite.with_name("tensors.npz"))
+    saved, tensors = import_darknet(lite), np.load(lite.with_name("tensors.npz"))
     for name in ("dog", "person"):
-        found = outputs_of(stored, tensors[f"{name}_input"])
-        assert_allclose(found.transpose(2, 0, 1), tensors[f"{name}_head"], atol=1e-4)
+        outputs = outputs_of(saved, tensors[f"{name}_input"])
+        assert_allclose(outputs.transpose(2, 0, 1), tensors[f"{name}_head"], atol=1e-4)
 
 
 def test_a_real_model_finds_the_bicycle_the_dog_and_the_car(lite, reference_data, tmp_path):
     folder = reference_data / "darknet/data"
     cli_json("import", lite, f"--names={folder / 'voc.names'}", f"--out={tmp_path}")
-    found = cli_json("predict", tmp_path, folder / "dog.jpg", "--threshold=0.2")
+    records = cli_json("predict", tmp_path, folder / "dog.jpg", "--threshold=0.2")
     expected = json.loads(lite.with_name("expected.json").read_bytes())["images"]["dog.jpg"][
         "detections"
     ]
-    assert [one["label"] for one in found] == [one["class"] for one in expected]
-    assert_allclose([one["score"] for one in found], [one["score"] for one in expected], atol=1e-4)
-    assert_allclose([one["box"] for one in found], [one["box_xyxy"] for one in expected], atol=0.05)
+    assert [one["label"] for one in records] == [one["class"] for one in expected]
+    assert_allclose(
+        [one["score"] for one in records], [one["score"] for one in expected], atol=1e-4
+    )
+    assert_allclose(
+        [one["box"] for one in records], [one["box_xyxy"] for one in expected], atol=0.05
+    )
 
 
 @pytest.mark.parametrize(
@@ -133,7 +137,7 @@ def test_a_real_model_finds_the_bicycle_the_dog_and_the_car(lite, reference_data
             "yolov2_demo",
             (48, 80),
             {"model.anchors": [[9, 20], [30, 25]]},
-        ),  # Its own scaling and folding.
+        ),  # It has input scaling and space-to-depth.
         (
             "yolov2_demo",
             (64, 96),
@@ -145,18 +149,18 @@ def test_a_real_model_finds_the_bicycle_the_dog_and_the_car(lite, reference_data
     ],
 )
 def test_opencv_runs_an_export_as_we_do(config, size, overrides, tmp_path):
-    stored = with_random_weights(spec_of(config, 3, overrides))
-    export_darknet(stored, tmp_path / "a.weights", size)
+    saved = with_random_weights(spec_of(config, 3, overrides))
+    export_darknet(saved, tmp_path / "a.weights", size)
     image = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
     net = cv2.dnn.readNetFromDarknet(str(tmp_path / "a.cfg"), str(tmp_path / "a.weights"))
     net.setInput(cv2.dnn.blobFromImage(image, 1 / 255))
     last_convolution = [name for name in net.getLayerNames() if name.startswith("conv")][-1]
     raw, region = net.forward([last_convolution, *net.getUnconnectedOutLayersNames()])
 
-    ours = outputs_of(stored, image)
+    ours = outputs_of(saved, image)
     assert ours.std() > 0.05
     assert_allclose(ours.transpose(2, 0, 1), raw[0], atol=1e-3)
-    boxes, _, _ = build(**stored.spec).decode(ours, size)
+    boxes, _, _ = build(**saved.spec).decode(ours, size)
     assert_allclose((boxes[:, :2] + boxes[:, 2:]) / 2, region[:, :2], atol=1e-3)
     assert_allclose(boxes[:, 2:] - boxes[:, :2], region[:, 2:4], rtol=2e-3)
 
@@ -164,7 +168,7 @@ def test_opencv_runs_an_export_as_we_do(config, size, overrides, tmp_path):
 @pytest.mark.parametrize(
     "header", [struct.pack("<4i", 0, 1, 0, 7), struct.pack("<3iq", 0, 2, 0, 7)]
 )
-def test_local_and_dense_layers_lie_as_darknet_has_them(tmp_path, header):
+def test_local_and_dense_layers_use_darknets_layout(tmp_path, header):
     (tmp_path / "a.cfg").write_text(SMALL_V1, "utf-8")
     sizes = [2, 2 * 27, 3 * 16, 16 * 3 * 18, 24, 24 * 48]
     values = np.random.default_rng(0).normal(0, 0.3, sum(sizes)).astype("<f4")
@@ -188,9 +192,9 @@ def test_local_and_dense_layers_lie_as_darknet_has_them(tmp_path, header):
         z[:, i, j] = local_kernel.reshape(4, 4, 3, 18)[i, j] @ y[:, i : i + 3, j : j + 3].ravel()
     expected = matrix.reshape(24, 48) @ (z.ravel() + local_bias) + dense_bias
 
-    stored = import_darknet(tmp_path / "a.weights")
-    assert_allclose(outputs_of(stored, image).ravel(), expected, atol=1e-4)
-    store.save(tmp_path / "model", *stored)
+    saved = import_darknet(tmp_path / "a.weights")
+    assert_allclose(outputs_of(saved, image).ravel(), expected, atol=1e-4)
+    store.save(tmp_path / "model", *saved)
     cli_json("export", tmp_path / "model", "--format=darknet", f"--out={tmp_path / 'b.weights'}")
     assert (tmp_path / "b.weights").read_bytes().endswith(values.tobytes())
 
@@ -209,7 +213,7 @@ def test_a_file_that_does_not_fit_is_refused_with_both_sizes(lite, tmp_path):
             import_darknet(path)
 
 
-def test_a_backbone_can_start_a_training_but_not_predict(lite, photos, tmp_path):
+def test_a_backbone_can_initialise_training_but_not_predict(lite, photos, tmp_path):
     (tmp_path / "a.weights").write_bytes(lite.read_bytes()[: 16 + 4 * (16 * 28 + 32 * 145)])
     cli_json(
         "import",
@@ -247,10 +251,10 @@ def test_darknet19s_published_backbone_needs_no_cfg(tmp_path):
     with (tmp_path / "darknet19_448.conv.23").open("wb") as file:
         file.write(struct.pack("<4i", 0, 1, 0, 0))
         file.truncate(16 + 79_327_104)
-    stored = import_darknet(tmp_path / "darknet19_448.conv.23")
-    wanted = variable_shapes(build(**spec_of("yolov2_voc", 20)))["params"]["backbone"]
-    assert stored.partial and jax.tree.map(np.shape, stored.params["backbone"]) == jax.tree.map(
-        np.shape, wanted
+    saved = import_darknet(tmp_path / "darknet19_448.conv.23")
+    expected = variable_shapes(build(**spec_of("yolov2_voc", 20)))["params"]["backbone"]
+    assert saved.partial and jax.tree.map(np.shape, saved.params["backbone"]) == jax.tree.map(
+        np.shape, expected
     )
 
 

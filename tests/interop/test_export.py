@@ -61,7 +61,7 @@ THRESHOLD = 0.001
 
 
 def save_model(folder, name, gain=1.0, **nms):
-    """A model with random weights and statistics, whose batch norms have gains of both signs."""
+    """Saves a model with random weights and statistics, with batch norm gains of both signs."""
     spec = {"classes": CLASSES, "image_size": SIZE}
     spec |= {"resize": {"mode": "stretch", "filter": "smooth"}} | SPECS[name]
     spec["nms"] = {"score_threshold": THRESHOLD, "max_detections": 20} | spec.get("nms", {}) | nms
@@ -90,7 +90,7 @@ def model(tmp_path_factory):
 
 
 def inputs_for(photographs, metadata):
-    """The batch and each image's placement, from nothing but a file's metadata."""
+    """Returns the batch and each image's placement, using only a file's metadata."""
     rule = {key: metadata["resize"][key] for key in ("mode", "filter")}
     fitted = [preprocess(data.decode(path), metadata["image_size"], **rule) for path in photographs]
     return np.stack([image for image, _ in fitted]), [placement for _, placement in fitted]
@@ -151,8 +151,8 @@ def test_stablehlo_finds_what_predict_does_without_detect(photographs, tmp_path)
     python("-c", WITHOUT_DETECT, tmp_path)
 
     for name, (metadata, placements) in prepared.items():
-        with np.load(tmp_path / f"{name}.npz") as found:
-            outputs = [found[key] for key in ("boxes", "scores", "labels")]
+        with np.load(tmp_path / f"{name}.npz") as arrays:
+            outputs = [arrays[key] for key in ("boxes", "scores", "labels")]
         assert_as_predicted(tmp_path / name, photographs, metadata, placements, outputs)
 
 
@@ -173,9 +173,9 @@ def test_a_wrong_export_is_noticed_and_leaves_no_file(threshold, tmp_path, monke
 
 
 def test_a_model_that_finds_nothing_is_exported_unless_it_has_diverged(tmp_path):
-    shy = save_model(tmp_path / "shy", "yolov2", score_threshold=1.0)
-    cli_json("export", shy, "--format=onnx", f"--out={shy}")
-    outputs = session((shy / "model.onnx").read_bytes()).run(
+    strict = save_model(tmp_path / "strict", "yolov2", score_threshold=1.0)
+    cli_json("export", strict, "--format=onnx", f"--out={strict}")
+    outputs = session((strict / "model.onnx").read_bytes()).run(
         None, {"images": np.zeros((1, *SIZE, 3), np.uint8)}
     )
     assert [np.unique(x).tolist() for x in outputs] == [[0], [0], [-1]]

@@ -18,7 +18,7 @@ from detect.interop.onnx.translation import translate
 from detect.nets.pooling import max_pool, window_taps
 
 RNG = np.random.default_rng(0)
-MAPS = RNG.normal(size=(3, 6, 8, 4)).astype(np.float32)
+FEATURES = RNG.normal(size=(3, 6, 8, 4)).astype(np.float32)
 KERNEL = RNG.normal(size=(3, 2, 2, 6)).astype(np.float32)
 LOCAL = RNG.normal(size=(6, 8, 4, 5)).astype(np.float32)
 
@@ -40,7 +40,7 @@ def convolve(x):
 
 
 def indices(x):
-    """From -9 to 9, so that some count from the end and some lie outside."""
+    """Returns indices from -9 to 9, so that some count from the end and some are out of range."""
     return jnp.int32(4 * x).clip(-9, 9)
 
 
@@ -68,19 +68,19 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_graph_computes_what_jax_does_at_any_batch_size(name):
     function = FUNCTIONS[name]
-    model = translated(lambda x: {"y": function(x)}, MAPS)
-    expected = jax.jit(function)(MAPS)
-    assert_allclose(run(model, MAPS)[0], expected, rtol=1e-5, atol=1e-5, strict=True)
-    assert run(model, MAPS[:1])[0].shape == (1, *expected.shape[1:])
+    model = translated(lambda x: {"y": function(x)}, FEATURES)
+    expected = jax.jit(function)(FEATURES)
+    assert_allclose(run(model, FEATURES)[0], expected, rtol=1e-5, atol=1e-5, strict=True)
+    assert run(model, FEATURES[:1])[0].shape == (1, *expected.shape[1:])
 
 
-def test_maps_stay_channels_first_between_layers():
+def test_feature_maps_stay_channels_first_between_layers():
     def layers(x):
         x = jax.nn.leaky_relu(convolve(x) * np.arange(6, dtype="f"), 0.1)
         jnp.exp(x)  # Nothing reads this.
         return {"y": max_pool(x)}
 
-    operators = [node.op_type for node in translated(layers, MAPS).graph.node]
+    operators = [node.op_type for node in translated(layers, FEATURES).graph.node]
     assert operators == [
         "Transpose",
         "Conv",
@@ -93,7 +93,7 @@ def test_maps_stay_channels_first_between_layers():
 
 
 def test_a_constant_is_stored_once():
-    model = translated(lambda x: {"y": (x + MAPS[:1]) * MAPS[:1].copy()}, MAPS)
+    model = translated(lambda x: {"y": (x + FEATURES[:1]) * FEATURES[:1].copy()}, FEATURES)
     assert len(model.graph.initializer) == 1
 
 
@@ -103,7 +103,7 @@ def test_a_constant_is_stored_once():
 )
 def test_an_unsupported_primitive_is_named(function, name):
     with pytest.raises(UserError, match=f"JAX's {name}.*--format=stablehlo"):
-        translated(lambda x: {"y": function(x)}, MAPS)
+        translated(lambda x: {"y": function(x)}, FEATURES)
 
 
 SCORES = {
@@ -112,7 +112,7 @@ SCORES = {
         rows[..., 4:8],
         0 * jnp.int32(rows[:, 0, :4]) + jnp.arange(5, 1, -1),
     ),
-    "one label a box": lambda rows: (rows[..., 4], jnp.int32(rows[..., 8])),
+    "one label per box": lambda rows: (rows[..., 4], jnp.int32(rows[..., 8])),
     "no labels": lambda rows: (rows[..., 4], None),
 }
 
@@ -142,5 +142,5 @@ def test_suppression_is_exactly_that_of_ops_even_with_ties(kind, changes):
     expected = jax.jit(with_(jax.vmap(functools.partial(ops.nms, **settings))))(rows)
     assert (expected["labels"] >= 0).any(axis=1).tolist() == [True, False, True]
     for batch in (slice(None), slice(1, 2)):
-        for output, found in zip(model.graph.output, run(model, rows[batch]), strict=True):
-            assert_array_equal(found, np.asarray(expected[output.name])[batch], strict=True)
+        for output, actual in zip(model.graph.output, run(model, rows[batch]), strict=True):
+            assert_array_equal(actual, np.asarray(expected[output.name])[batch], strict=True)

@@ -37,7 +37,7 @@ PORTS = {
 
 
 def state_dict(port, outputs):
-    """Random tensors, for `outputs` classes with the background."""
+    """Returns random tensors, for `outputs` classes including the background."""
     layers, (l2_norm, boxes, logits) = PORTS[port]
     shapes = dict(zip(layers, zip(WIDTHS[1:], WIDTHS, SIDES, SIDES, strict=False), strict=True))
     for level, (width, priors) in enumerate(LEVELS):
@@ -83,7 +83,7 @@ def read(monkeypatch, tmp_path):
         ("torchvision", 91, 187074.3979, "coco.names", (400, 200)),
     ],
 )
-def test_each_port_keeps_its_own_ways(
+def test_each_port_keeps_its_conventions(
     port, outputs, checksum, names, nms, tmp_path, reference_data
 ):
     state = state_dict(port, outputs)
@@ -130,11 +130,11 @@ def test_names_may_begin_with_the_background(two_classes, read):
         read(two_classes, "cat")
 
 
-def test_the_backbone_alone_can_only_start_a_training(two_classes, tmp_path):
+def test_the_backbone_alone_can_only_initialise_training(two_classes, tmp_path):
     vgg = {k.removeprefix("vgg."): x for k, x in two_classes.items() if k.startswith("vgg.")}
-    stored = imported(tmp_path, vgg)
-    assert stored.partial and len(pytrees.flatten(stored.params)) == len(vgg) == 30
-    assert_array_equal(stored.params["backbone"]["fc7"]["bias"], vgg["33.bias"])
+    saved = imported(tmp_path, vgg)
+    assert saved.partial and len(pytrees.flatten(saved.params)) == len(vgg) == 30
+    assert_array_equal(saved.params["backbone"]["fc7"]["bias"], vgg["33.bias"])
     assert "--init" in refusal("export", tmp_path / "model", "--format=onnx", f"--out={tmp_path}")
 
 
@@ -162,7 +162,7 @@ def test_files_that_cannot_be_read_are_refused(tmp_path, monkeypatch):
         (tmp_path / name).write_text("<html>Sign in</html>", "utf-8")
     monkeypatch.setitem(sys.modules, "torch", None)
     assert "no such file" in message("gone.pth")
-    assert "not a whole safetensors file" in message("page.safetensors")
+    assert "not a complete safetensors file" in message("page.safetensors")
     assert "[torch]" in message("page.pth")
     assert "for darknet's weights" in message("page.pth", "--resize=letterbox")
     assert not (tmp_path / "model").exists()

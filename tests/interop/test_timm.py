@@ -19,10 +19,10 @@ def test_the_hubs_weights_fill_their_backbone(backbone, from_hub):
     model = build(
         **spec_of("yolov2_quick", 1, {"model.backbone.fn": backbone, "model.anchors": [(9, 9)]})
     )
-    wanted = pytrees.flatten(variable_shapes(model))
+    expected = pytrees.flatten(variable_shapes(model))
     arrays = read_backbone(from_hub(BACKBONES[backbone].hub_repository), {})
     assert {path: x.shape for path, x in arrays.items()} == {
-        path: x.shape for path, x in wanted.items() if "/backbone/" in path
+        path: x.shape for path, x in expected.items() if "/backbone/" in path
     }
 
 
@@ -50,14 +50,14 @@ def test_dinov2_sees_an_image_as_its_source_sees_one_of_seven_eighths_the_size(
         safetensors.numpy.load_file(path), (smaller - network.mean) / network.std
     )
 
-    maps = jax.jit(network.apply)(weights, image[None])
-    assert_allclose(maps[16][0], np.dstack([blocks[7], blocks[9], blocks[11]]), atol=1e-3)
-    assert_array_equal(maps[8][:, 1::2, ::2], maps[16])
+    features = jax.jit(network.apply)(weights, image[None])
+    assert_allclose(features[16][0], np.dstack([blocks[7], blocks[9], blocks[11]]), atol=1e-3)
+    assert_array_equal(features[8][:, 1::2, ::2], features[16])
 
 
 def test_other_files_are_refused(tmp_path):
     (page := tmp_path / "page.safetensors").write_text("<html>Sign in</html>", "utf-8")
-    with pytest.raises(UserError, match="not a whole safetensors file"):
+    with pytest.raises(UserError, match="not a complete safetensors file"):
         read_backbone(page, {})
     relative = {"blocks.0.ls1.gamma": np.zeros(4), "pos_embed": np.zeros((1, 196, 4))}
     for state in ({"x": np.zeros(1)}, relative):

@@ -55,13 +55,13 @@ def test_an_imported_ssd_gives_torchvisions_outputs_and_detections(dog, tmp_path
     rows = np.vstack([level.reshape(-1, 4 + 91) for level in levels])
     assert_close(rows[:, :4], raw["bbox_regression"][0].numpy())
     assert_close(rows[:, 4:], raw["cls_logits"][0].numpy())
-    found = ours(image, threshold=0.01)
+    prediction = ours(image, threshold=0.01)
     # torchvision also reports boxes that clipping has left with no area.
     real = (expected["boxes"][:, 2:] > expected["boxes"][:, :2]).all(1)
     assert real.sum() > 100
-    assert_array_equal(found.class_ids + 1, expected["labels"][real])
-    assert_allclose(found.scores, expected["scores"][real], rtol=0, atol=1e-4)
-    assert_allclose(found.boxes, expected["boxes"][real], rtol=0, atol=0.05)
+    assert_array_equal(prediction.class_ids + 1, expected["labels"][real])
+    assert_allclose(prediction.scores, expected["scores"][real], rtol=0, atol=1e-4)
+    assert_allclose(prediction.boxes, expected["boxes"][real], rtol=0, atol=0.05)
 
 
 def test_a_checkpoint_cannot_run_code(tmp_path):
@@ -99,7 +99,7 @@ STAGES = {f"layer{stage}": 2 * 2**stage for stage in range(1, 5)}
     ids=["ResNet18", "ResNet50", "VGG16"],
 )
 @torch.no_grad()
-def test_pretrained_backbones_give_torchvisions_maps(backbone, strides, dog, from_hub):
+def test_pretrained_backbones_give_torchvisions_feature_maps(backbone, strides, dog, from_hub):
     name = type(backbone).__name__
     path, image = from_hub(BACKBONES[f"detect.nets:{name}"].hub_repository), resize(dog, (160, 224))
     with torch.device("meta"):  # A layer that gets no weights cannot run.
@@ -112,6 +112,6 @@ def test_pretrained_backbones_give_torchvisions_maps(backbone, strides, dog, fro
 
     arrays = pytrees.unflatten(read_backbone(path, {}))
     weights = {kind: tree["backbone"] for kind, tree in arrays.items()}
-    maps = jax.jit(backbone.apply)(weights, image[None].astype("f"))
+    features = jax.jit(backbone.apply)(weights, image[None].astype("f"))
     for layer, stride in strides.items():
-        assert_close(maps[stride], expected[layer].permute(0, 2, 3, 1).numpy())
+        assert_close(features[stride], expected[layer].permute(0, 2, 3, 1).numpy())

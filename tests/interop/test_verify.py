@@ -1,4 +1,4 @@
-"""The comparison of an export with its source: it must notice faults, and forgive rounding."""
+"""The comparison of an export with its source: it must catch bugs, and tolerate rounding."""
 
 import numpy as np
 import pytest
@@ -18,13 +18,13 @@ def suppress(boxes=BOXES, scores=SCORES, **changes):
     return Detections(*map(np.array, ops.nms(boxes, scores, **NMS | changes)))
 
 
-def complaints(found, scores=SCORES, **changes):
+def complaints(actual, scores=SCORES, **changes):
     expected = suppress(scores=scores, **changes)
-    return "; ".join(differences(found, expected, (BOXES, scores, None), **NMS | changes))
+    return "; ".join(differences(actual, expected, (BOXES, scores, None), **NMS | changes))
 
 
 @pytest.mark.parametrize(
-    ("fault", "complaint"),
+    ("bug", "complaint"),
     [
         ({"boxes": BOXES + 0.001}, "which the model does not"),
         ({"boxes": BOXES * np.nan}, "which the model does not"),
@@ -38,28 +38,28 @@ def complaints(found, scores=SCORES, **changes):
         ({"max_detections": 39}, "other shapes"),
     ],
 )
-def test_a_fault_is_noticed(fault, complaint):
-    assert complaint in complaints(suppress(**fault))
+def test_a_bug_is_noticed(bug, complaint):
+    assert complaint in complaints(suppress(**bug))
 
 
 def test_order_and_padding_are_checked():
-    found = suppress()
-    assert not complaints(found)
-    swapped = Detections(*(x[[1, 0, *range(2, len(x))]] for x in found))
+    actual = suppress()
+    assert not complaints(actual)
+    swapped = Detections(*(x[[1, 0, *range(2, len(x))]] for x in actual))
     assert "not in order" in complaints(swapped)
-    found.scores[-1] = -np.inf
-    assert "padding" in complaints(found)
+    actual.scores[-1] = -np.inf
+    assert "padding" in complaints(actual)
 
 
 def test_tiny_scores_are_compared_in_proportion():
     settings = {"score_threshold": 0.0}
-    found = suppress(scores=SCORES * 1.01e-6, **settings)
-    assert "which the model does not" in complaints(found, SCORES * 1e-6, **settings)
+    actual = suppress(scores=SCORES * 1.01e-6, **settings)
+    assert "which the model does not" in complaints(actual, SCORES * 1e-6, **settings)
 
 
 @pytest.mark.parametrize("limit", [5, 40])
-def test_ties_that_rounding_reverses_are_forgiven(limit):
+def test_ties_that_rounding_reverses_are_tolerated(limit):
     tied = np.full_like(SCORES, 0.5)
-    found = suppress(scores=tied + 1e-6 * SCORES, max_detections=limit)
-    assert not np.allclose(found.boxes, suppress(scores=tied, max_detections=limit).boxes)
-    assert not complaints(found, tied, max_detections=limit)
+    actual = suppress(scores=tied + 1e-6 * SCORES, max_detections=limit)
+    assert not np.allclose(actual.boxes, suppress(scores=tied, max_detections=limit).boxes)
+    assert not complaints(actual, tied, max_detections=limit)

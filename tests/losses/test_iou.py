@@ -22,15 +22,15 @@ def decoded(outputs):
 
 
 def by_loop(outputs, fixed, boxes, labels):
-    """The total and the count. Targets come from `fixed`, so they pass no gradient."""
+    """Returns the total and the count. Targets come from `fixed`, so they pass no gradient."""
     matches, loss = match_nearest(decoded(np.zeros(SHAPE)), boxes), 0.0
-    slots = zip(outputs.reshape(-1, 8), decoded(outputs), decoded(fixed), strict=True)
-    for slot, (fields, box, fixed_box) in enumerate(slots):
-        if slot in matches:
-            truth = boxes[matches[slot]]
+    predictions = zip(outputs.reshape(-1, 8), decoded(outputs), decoded(fixed), strict=True)
+    for anchor, (fields, box, fixed_box) in enumerate(predictions):
+        if anchor in matches:
+            truth = boxes[matches[anchor]]
             loss += 2 * (1 - oracle.distance_iou(box, truth))
             loss += 2.5 * (sigmoid(fields[4]) - oracle.iou(fixed_box, truth)) ** 2
-            loss += oracle.cross_entropy(fields[5:], labels[matches[slot]])
+            loss += oracle.cross_entropy(fields[5:], labels[matches[anchor]])
         elif all(oracle.iou(fixed_box, truth) <= 0.6 for truth in boxes):
             loss += sigmoid(fields[4]) ** 2 / 2
     return loss / max(len(matches), 1), len(matches)
@@ -43,11 +43,11 @@ def test_value_and_gradient_agree_with_a_loop(objects):
     boxes, labels, mask = oracle.random_boxes(rng, 6), rng.integers(0, 3, 6), np.arange(6) < objects
 
     def loss(outputs):
-        found = iou_loss(outputs, Targets(boxes, labels, mask, -1), 32 * ANCHORS, centres="anchor")
-        return total(found), found.count
+        result = iou_loss(outputs, Targets(boxes, labels, mask, -1), 32 * ANCHORS, centres="anchor")
+        return total(result), result.count
 
-    found, gradient = jax.jit(jax.value_and_grad(loss, has_aux=True))(outputs)
+    actual, gradient = jax.jit(jax.value_and_grad(loss, has_aux=True))(outputs)
     real = outputs, boxes[mask], labels[mask]
-    assert_allclose(found, by_loop(outputs, *real), rtol=1e-5)
+    assert_allclose(actual, by_loop(outputs, *real), rtol=1e-5)
     expected = oracle.numerical_gradient(lambda x: by_loop(x, *real)[0], outputs)
     assert_allclose(gradient, expected, atol=1e-4)

@@ -30,8 +30,8 @@ def test_the_loss_agrees_with_a_loop(objects, flat):
         if flat:
             targets.boxes[0, 2] = targets.boxes[0, 0]
         loss = paper_loss(tuple(outputs), targets)
-        found = loss.terms["box_loss"], loss.terms["class_loss"], loss.count
-        assert_allclose(found, oracle.loss(*outputs, *plain), rtol=1e-5)
+        actual = loss.terms["box_loss"], loss.terms["class_loss"], loss.count
+        assert_allclose(actual, oracle.loss(*outputs, *plain), rtol=1e-5)
 
 
 def test_the_gradient_agrees_with_finite_differences():

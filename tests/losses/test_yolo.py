@@ -23,7 +23,7 @@ def loss_of(config):
 
 
 def case(objects, shape, classes=3):
-    """Outputs, padded targets, and the same as plain arrays. Eight objects must share slots."""
+    """Returns outputs, padded targets, and those as plain arrays. Eight objects share anchors."""
     rng = np.random.default_rng(objects)
     boxes, labels, mask = (
         random_boxes(rng, 10),
@@ -35,7 +35,7 @@ def case(objects, shape, classes=3):
 
 
 def assert_agrees(ours, reference, outputs):
-    """In every term, and in the gradient of their sum."""
+    """Compares every term, and the gradient of their sum."""
     (_, terms), gradient = jax.jit(
         jax.value_and_grad(lambda x: (total(ours(x)), ours(x).terms), has_aux=True)
     )(outputs)
@@ -163,17 +163,17 @@ def test_an_image_with_boxes_has_the_region_loss_under_the_tree():
 @pytest.mark.parametrize(
     ("by_parent", "label", "shift"), [(False, 4, 0), (False, 0, -3), (True, 4, -3), (True, 1, 0)]
 )
-def test_an_image_with_a_label_trains_one_slot_and_no_box(by_parent, label, shift):
+def test_an_image_with_a_label_trains_one_prediction_and_no_box(by_parent, label, shift):
     outputs = case(0, (2, 3, 2, 10))[0] * 2
     outputs[..., 4] = outputs[..., 4] / 4 + shift
-    guide = PARENTS[label] if by_parent else label
+    node = PARENTS[label] if by_parent else label
 
     def reference(x, fixed):
-        merits = [
-            oracle.sigmoid(t[4]) * tree_oracle.absolute(PARENTS, t[5:], guide)
+        scores = [
+            oracle.sigmoid(t[4]) * tree_oracle.absolute(PARENTS, t[5:], node)
             for t in fixed.reshape(-1, 10)
         ]
-        best = x.reshape(-1, 10)[np.argmax(merits)]
+        best = x.reshape(-1, 10)[np.argmax(scores)]
         unused = dict.fromkeys(
             ["coord_loss", "object_loss", "class_loss", "noobject_loss", "prior_loss"], 0
         )

@@ -21,10 +21,10 @@ def plain(x, kernel, stride=1, padding=1):
 def assert_same_with_gradients(ours, theirs, shape, size, filters=5):
     rng = np.random.default_rng(0)
     x, kernel = (rng.normal(size=s).astype("f") for s in (shape, (size, size, shape[-1], filters)))
-    found, wanted = (
+    actual, expected = (
         jax.jit(functools.partial(value_and_pullback, f))(x, kernel) for f in (ours, theirs)
     )
-    for a, b in zip(found, wanted, strict=True):
+    for a, b in zip(actual, expected, strict=True):
         assert_allclose(a, b, atol=2e-5 * np.abs(b).max())
 
 
@@ -37,17 +37,17 @@ def test_winograd_is_the_plain_convolution(sides):
     ("size", "stride", "padding"),
     [(1, 1, 0), (1, 2, 0), (1, 1, 1), (3, 2, 1), (3, 2, 0), (3, 3, 2)],
 )
-def test_patches_are_the_plain_convolution(size, stride, padding):
+def test_im2col_is_the_plain_convolution(size, stride, padding):
     ours, theirs = (
         functools.partial(f, stride=stride, padding=padding)
-        for f in (convolution.by_patches, plain)
+        for f in (convolution.im2col_conv, plain)
     )
     assert_same_with_gradients(ours, theirs, (2, 7, 10, 3), size)
 
 
 def test_zero_channels_change_nothing():
     def padded(x, kernel):
-        x, kernel = convolution.with_zero_channels(x, kernel)
+        x, kernel = convolution.pad_channels(x, kernel)
         assert x.shape[-1] == 8
         return plain(x, kernel)
 

@@ -36,8 +36,8 @@ def test_pooling_agrees_with_flax_ties_included(shape, size, stride, padding):
         lambda x: nn.max_pool(x, (size,) * 2, (stride,) * 2, [padding] * 2), x
     )
     assert_allclose(ours(x), expected[0])
-    for found, wanted in zip(value_and_pullback(ours, x), expected, strict=True):
-        assert_allclose(found, wanted, atol=1e-6)
+    for actual, reference in zip(value_and_pullback(ours, x), expected, strict=True):
+        assert_allclose(actual, reference, atol=1e-6)
 
 
 def test_pooling_before_scaling_changes_nothing():
@@ -48,8 +48,8 @@ def test_pooling_before_scaling_changes_nothing():
     )
     early = value_and_pullback(lambda x, *affine: Affine(*affine).pooled(x, max_pool), *arguments)
     late = value_and_pullback(lambda x, *affine: max_pool(Affine(*affine)(x)), *arguments)
-    for found, wanted in zip(early, late, strict=True):
-        assert_allclose(found, wanted, atol=1e-5)
+    for actual, reference in zip(early, late, strict=True):
+        assert_allclose(actual, reference, atol=1e-5)
 
 
 def test_batch_norm_learns_unless_it_is_frozen():
@@ -74,10 +74,10 @@ def test_l2_norm_starts_at_twenty_and_survives_a_zero_vector():
 def test_a_local_layer_agrees_with_a_loop():
     x = RNG.normal(size=(1, 3, 4, 2)).astype(np.float32)
     params = {"kernel": RNG.normal(size=(3, 4, 18, 5)), "bias": RNG.normal(size=(3, 4, 5))}
-    found = Local(5, 3, 1, 1).apply({"params": params}, x)[0]
+    actual = Local(5, 3, 1, 1).apply({"params": params}, x)[0]
     padded = np.pad(x[0], [(1, 1), (1, 1), (0, 0)])
     for i, j in np.ndindex(3, 4):
         patch = padded[i : i + 3, j : j + 3].transpose(2, 0, 1).ravel()
         assert_allclose(
-            found[i, j], patch @ params["kernel"][i, j] + params["bias"][i, j], atol=1e-5
+            actual[i, j], patch @ params["kernel"][i, j] + params["bias"][i, j], atol=1e-5
         )

@@ -14,12 +14,12 @@ from detect.ops.resample import FILTERS, rotate
 from detect.structures import Example, Targets
 from tests.oracles.boxes import iou
 
-WHOLE = np.float32([0, 0, 1, 1])
+FULL_IMAGE = np.float32([0, 0, 1, 1])
 KEYS = jax.random.split(jax.random.key(0), 200)
 
 
 def on_canvas(image):
-    """The image on a canvas whose spare part is white, so that a leak shows."""
+    """Puts the image on a canvas whose unused part is white, so that a leak shows."""
     canvas = np.full((48, 64, 3), 255, np.uint8)
     canvas[: image.shape[0], : image.shape[1]] = image
     return canvas, np.int32(image.shape[:2])
@@ -37,7 +37,7 @@ def on_canvas(image):
 )
 def test_filters_agree_with_opencv_and_pillow(name, flag, size):
     image = np.random.default_rng(0).integers(60, 190, (40, 50, 3), np.uint8)
-    pixels, inside = ops.warp(*on_canvas(image), WHOLE, size, weigh=FILTERS[name])
+    pixels, inside = ops.warp(*on_canvas(image), FULL_IMAGE, size, weigh=FILTERS[name])
     if flag is None:
         expected = np.asarray(Image.fromarray(image).resize(size[::-1], Image.Resampling.BILINEAR))
     else:
@@ -59,8 +59,8 @@ def test_hsv_agrees_with_colorsys():
     expected = []
     for h, s, v in (colorsys.rgb_to_hsv(*colour) for colour in colours):
         expected.append(colorsys.hsv_to_rgb((h - 0.3) % 1, min(s * 1.4, 1), v * 1.2))
-    found = ops.adjust_hsv(np.float32(colours * 255), hue=-0.3, saturation=1.4, value=1.2)
-    assert_allclose(found, np.minimum(np.array(expected) * 255, 255), atol=1e-2)
+    actual = ops.adjust_hsv(np.float32(colours * 255), hue=-0.3, saturation=1.4, value=1.2)
+    assert_allclose(actual, np.minimum(np.array(expected) * 255, 255), atol=1e-2)
 
 
 def test_an_object_stays_only_with_its_centre():
@@ -73,10 +73,13 @@ def test_an_object_stays_only_with_its_centre():
 def test_crops_keep_to_ssds_rules():
     box = [0.2, 0.3, 0.7, 0.9]
     crop = functools.partial(
-        windows.random_iou_crop, frame=WHOLE, targets=Targets.from_lists([box], [0]), min_ious=[0.5]
+        windows.random_iou_crop,
+        frame=FULL_IMAGE,
+        targets=Targets.from_lists([box], [0]),
+        min_ious=[0.5],
     )
-    crops = [c for c in np.asarray(jax.vmap(crop)(KEYS)) if (c != WHOLE).any()]
-    assert 70 < len(crops) < 130  # One sampler, beside the whole image.
+    crops = [c for c in np.asarray(jax.vmap(crop)(KEYS)) if (c != FULL_IMAGE).any()]
+    assert 70 < len(crops) < 130  # One sampler, plus the whole image.
     for x1, y1, x2, y2 in crops:
         assert iou((x1, y1, x2, y2), box) >= 0.5
         assert 0.499 < (x2 - x1) / (y2 - y1) < 2.001
@@ -95,10 +98,10 @@ RECIPES = {
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_boxes_follow_their_pixels(name):
-    picture = np.zeros((40, 50, 3), np.uint8)
-    picture[8:28, 5:25] = 255
+    source = np.zeros((40, 50, 3), np.uint8)
+    source[8:28, 5:25] = 255
     example = Example(
-        *on_canvas(picture), Targets.from_lists([[0.1, 0.2, 0.5, 0.7]], [0], capacity=2)
+        *on_canvas(source), Targets.from_lists([[0.1, 0.2, 0.5, 0.7]], [0], capacity=2)
     )
     images, targets = jax.device_get(
         jax.jit(jax.vmap(lambda k: RECIPES[name](k, example, (64, 96))))(KEYS)
@@ -115,7 +118,9 @@ def test_boxes_follow_their_pixels(name):
 
 
 def test_a_letterbox_keeps_the_images_shape():
-    example = Example(*on_canvas(np.zeros((20, 40, 3), np.uint8)), Targets.from_lists([WHOLE], [0]))
+    example = Example(
+        *on_canvas(np.zeros((20, 40, 3), np.uint8)), Targets.from_lists([FULL_IMAGE], [0])
+    )
     image, targets = ops.darknet_augment(
         KEYS[0], example, (32, 32), letterbox=True, jitter=0, exposure=1
     )
@@ -124,10 +129,10 @@ def test_a_letterbox_keeps_the_images_shape():
 
 
 def test_rotation_and_the_classifiers_crop():
-    picture = np.random.default_rng(0).integers(0, 255, (20, 20, 3), np.uint8)
-    assert_allclose(rotate(np.float32(picture), 90, (20, 20)), np.rot90(picture), atol=0.01)
-    example = Example(*on_canvas(picture), Targets.from_lists(image_label=3))
+    source = np.random.default_rng(0).integers(0, 255, (20, 20, 3), np.uint8)
+    assert_allclose(rotate(np.float32(source), 90, (20, 20)), np.rot90(source), atol=0.01)
+    example = Example(*on_canvas(source), Targets.from_lists(image_label=3))
     plain = {"aspect": 1, "hue": 0, "saturation": 1, "exposure": 1, "flip": 0, "scales": (1, 1)}
     image, targets = ops.classifier_augment(KEYS[0], example, (20, 20), degrees=1e-4, **plain)
-    assert_allclose(image, picture, atol=0.1)
+    assert_allclose(image, source, atol=0.1)
     assert targets.image_label == 3

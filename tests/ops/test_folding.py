@@ -33,7 +33,7 @@ def test_golden_reorgs():
     assert (y[0, 1, 0], y[1, 0, 0], y[64, 0, 0], y[128, 0, 0]) == (26, 650, 1, 52)
 
 
-def test_reorg_agrees_with_darknets_indices_on_a_wide_map():
+def test_reorg_agrees_with_darknets_indices_on_a_wide_feature_map():
     channels, height, width = 8, 4, 6
     expected = [
         ((k % 2) * height * 2 + j * 2 + k // 2 // 2) * width * 2 + i * 2 + k // 2 % 2

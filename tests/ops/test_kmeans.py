@@ -18,7 +18,7 @@ def voc2007(reference_data):
         ]
     sides = [("xmin", "xmax", "width"), ("ymin", "ymax", "height")]
     return np.float32(
-        [[(float(r[b]) - float(r[a])) / float(r[whole]) for a, b, whole in sides] for r in rows]
+        [[(float(r[b]) - float(r[a])) / float(r[side]) for a, b, side in sides] for r in rows]
     )
 
 

@@ -18,15 +18,15 @@ def test_matching_agrees_with_a_loop_over_real_boxes(name, grid):
     rng = np.random.default_rng(grid or 0)
     priors = random_boxes(rng, 24, grid)
     boxes = np.stack([random_boxes(rng, 10, grid) for _ in range(40)])
-    # Padding lies anywhere and holds plausible boxes, so a leak shows. The first image is empty.
+    # Padding is anywhere and holds plausible boxes, so a leak shows. The first image is empty.
     masks = rng.random((40, 10)) < np.linspace(0, 1, 40)[:, None]
 
     matches = jax.jit(jax.vmap(getattr(ops, name), (None, 0, 0)))(priors, boxes, masks)
 
     for index, positive, padded, mask in zip(*jax.device_get(matches), boxes, masks, strict=True):
         expected = getattr(oracle, name)(priors, padded[mask])
-        found = {p: index[p] for p in np.flatnonzero(positive)}
-        assert found == {p: np.flatnonzero(mask)[b] for p, b in expected.items()}
+        actual = {p: index[p] for p in np.flatnonzero(positive)}
+        assert actual == {p: np.flatnonzero(mask)[b] for p, b in expected.items()}
 
 
 def test_nearest_matching_breaks_ties_low_and_reaches_a_disjoint_box():

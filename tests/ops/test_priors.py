@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 from detect import UserError, ops
 
-MAPS_300, MAPS_512 = (38, 19, 10, 5, 3, 1), (64, 32, 16, 8, 4, 2, 1)
+MAP_SIZES_300, MAP_SIZES_512 = (38, 19, 10, 5, 3, 1), (64, 32, 16, 8, 4, 2, 1)
 STEPS = (8, 16, 32, 64, 100, 300)
 COCO_SIZES = (21, 45, 99, 153, 207, 261, 315)
 SIZES_512 = (35.84, 76.8, 153.6, 230.4, 307.2, 384, 460.8, 537.6)
@@ -14,16 +14,22 @@ def at_512(sizes):
     ratios = [[2], *[[2, 3]] * 4, [2], [2]]
     steps = (8, 16, 32, 64, 128, 256, 512)
     return ops.ssd_priors(
-        512, MAPS_512, sizes=sizes, aspect_ratios=ratios, steps=steps, steps_at=512, clip="none"
+        512,
+        MAP_SIZES_512,
+        sizes=sizes,
+        aspect_ratios=ratios,
+        steps=steps,
+        steps_at=512,
+        clip="none",
     )
 
 
-DIALECTS = {
-    "ssd-tf2": lambda: ops.ssd_priors(300, MAPS_300),
-    "caffe": lambda: ops.ssd_priors(300, MAPS_300, steps=STEPS, clip="none"),
-    "ssd.pytorch": lambda: ops.ssd_priors(300, MAPS_300, steps=STEPS, clip="centres"),
+PORTS = {
+    "ssd-tf2": lambda: ops.ssd_priors(300, MAP_SIZES_300),
+    "caffe": lambda: ops.ssd_priors(300, MAP_SIZES_300, steps=STEPS, clip="none"),
+    "ssd.pytorch": lambda: ops.ssd_priors(300, MAP_SIZES_300, steps=STEPS, clip="centres"),
     "torchvision": lambda: ops.ssd_priors(
-        300, MAPS_300, steps=STEPS, sizes=COCO_SIZES, clip="sizes"
+        300, MAP_SIZES_300, steps=STEPS, sizes=COCO_SIZES, clip="sizes"
     ),
     "caffe 512": lambda: at_512([int(size) for size in SIZES_512]),
     "uncut 512": lambda: at_512(SIZES_512),
@@ -56,21 +62,21 @@ def checksums(corners):
     return b.sum(), (b**2).sum(), (b[:, 2:] - b[:, :2]).prod(axis=1).sum(), (weights * b).sum()
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-def test_golden_checksums(dialect):
-    priors = ops.join_levels(DIALECTS[dialect]())
-    assert_allclose(checksums(priors[:, :4]), CHECKSUMS[dialect], rtol=2e-8, atol=2e-4)
+@pytest.mark.parametrize("port", PORTS)
+def test_golden_checksums(port):
+    priors = ops.join_levels(PORTS[port]())
+    assert_allclose(checksums(priors[:, :4]), CHECKSUMS[port], rtol=2e-8, atol=2e-4)
     assert_allclose(priors[:, 4:], np.tile([0.1, 0.1, 0.2, 0.2], (len(priors), 1)), rtol=1e-7)
 
 
-@pytest.mark.parametrize(("column", "dialect"), [(0, "ssd-tf2"), (1, "caffe")])
-def test_golden_rows(column, dialect):
-    priors = np.asarray(ops.join_levels(DIALECTS[dialect]()))
+@pytest.mark.parametrize(("column", "port"), [(0, "ssd-tf2"), (1, "caffe")])
+def test_golden_rows(column, port):
+    priors = np.asarray(ops.join_levels(PORTS[port]()))
     assert_allclose(priors[list(ROWS), :4], [row[column] for row in ROWS.values()], atol=1e-6)
 
 
 def test_level_shapes():
-    shapes = [level[..., :4].reshape(len(level), -1).shape for level in DIALECTS["ssd-tf2"]()]
+    shapes = [level[..., :4].reshape(len(level), -1).shape for level in PORTS["ssd-tf2"]()]
     assert shapes == [(1444, 16), (361, 24), (100, 24), (25, 24), (9, 16), (1, 16)]
     assert [level.size // 8 for level in at_512(SIZES_512)] == [16384, 6144, 1536, 384, 96, 16, 4]
 
@@ -105,8 +111,8 @@ def test_a_wide_input_has_square_priors_in_pixels():
     assert_allclose(pixels, expected, atol=1e-4)
 
 
-def test_fixed_steps_give_way_at_another_input_size():
-    maps = (64, 32, 16, 8, 6, 4)
-    priors = ops.join_levels(ops.ssd_priors(512, maps, steps=STEPS))
+def test_fixed_steps_are_ignored_at_another_input_size():
+    map_sizes = (64, 32, 16, 8, 6, 4)
+    priors = ops.join_levels(ops.ssd_priors(512, map_sizes, steps=STEPS))
     assert len(priors) == 24656
-    assert_allclose(priors, ops.join_levels(ops.ssd_priors(512, maps)))
+    assert_allclose(priors, ops.join_levels(ops.ssd_priors(512, map_sizes)))

@@ -10,13 +10,13 @@ from detect.ops import suppression
 from tests.oracles import boxes as oracle
 
 
-def assert_detections(found, boxes, expected, length):
+def assert_detections(actual, boxes, expected, length):
     scores, indices, labels = np.array(expected[:length]).reshape(-1, 3).T
     count = len(scores)
-    assert_array_equal(found.scores, np.pad(np.float32(scores), (0, length - count)))
-    assert_array_equal(found.labels, np.pad(labels, (0, length - count), constant_values=-1))
-    assert_array_equal(found.boxes[:count], boxes[indices.astype(int)])
-    assert not found.boxes[count:].any()
+    assert_array_equal(actual.scores, np.pad(np.float32(scores), (0, length - count)))
+    assert_array_equal(actual.labels, np.pad(labels, (0, length - count), constant_values=-1))
+    assert_array_equal(actual.boxes[:count], boxes[indices.astype(int)])
+    assert not actual.boxes[count:].any()
 
 
 @pytest.mark.parametrize("tile", [16, 512])
@@ -39,7 +39,9 @@ def test_nms_agrees_with_the_plain_loop(settings, tile, monkeypatch):
     scores = rng.random((3, 60, 3), np.float32)
     scores[1:] = np.round(scores[1:] * 8) / 8  # Ties, and zeros.
 
-    found = jax.device_get(jax.jit(jax.vmap(functools.partial(ops.nms, **settings)))(boxes, scores))
+    actual = jax.device_get(
+        jax.jit(jax.vmap(functools.partial(ops.nms, **settings)))(boxes, scores)
+    )
 
     for image in range(3):
         table = scores[image]
@@ -50,12 +52,12 @@ def test_nms_agrees_with_the_plain_loop(settings, tile, monkeypatch):
         candidates = [(table[box, label], box, label) for box, label in np.argwhere(allowed)]
         rules = settings.get("iou_threshold", 0.45), settings.get("across_classes", False)
         expected = oracle.nms(boxes[image], candidates, *rules)
-        one = jax.tree.map(lambda x, image=image: x[image], found)
+        one = jax.tree.map(lambda x, image=image: x[image], actual)
         assert_detections(one, boxes[image], expected, settings.get("max_detections", 180))
 
 
 @pytest.mark.parametrize("labelled", [False, True])
-def test_one_score_a_box(labelled):
+def test_one_score_per_box(labelled):
     rng = np.random.default_rng(0)
     boxes, scores = oracle.random_boxes(rng, 700), rng.random(700, np.float32)
     labels = rng.integers(0, 3, 700) * labelled
@@ -64,9 +66,9 @@ def test_one_score_a_box(labelled):
 
 
 def test_a_dropped_box_suppresses_nothing():
-    chain = np.float32([[x, 0, x + 4, 1] for x in range(40)])  # Only neighbours clash.
-    found = ops.nms(chain, np.linspace(1, 0.1, 40), max_detections=20)
-    assert_array_equal(found.boxes, chain[::2])
+    chain = np.float32([[x, 0, x + 4, 1] for x in range(40)])  # Only neighbours overlap enough.
+    actual = ops.nms(chain, np.linspace(1, 0.1, 40), max_detections=20)
+    assert_array_equal(actual.boxes, chain[::2])
 
 
 def test_no_boxes():

@@ -90,6 +90,6 @@ def test_darknets_tree_has_its_known_shape(reference_data):
 
 
 @pytest.mark.parametrize("parents", [[-1, 2, 1], [0], [-1, 5], []])
-def test_what_is_no_tree_is_refused(parents):
+def test_an_invalid_tree_is_refused(parents):
     with pytest.raises(UserError):
         ops.WordTree(parents)

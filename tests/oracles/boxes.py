@@ -2,7 +2,7 @@ import numpy as np
 
 
 def random_boxes(rng, count, grid=None):
-    """Corners in [0, 1]. On a coarse `grid` of a power of two, ties and flat boxes are common."""
+    """Draws corners in [0, 1]. On a coarse power-of-two `grid`, ties and flat boxes are common."""
     points = rng.random((count, 2, 2))
     if grid:
         points = np.round(points * grid) / grid
@@ -28,11 +28,11 @@ def corner_form(x, y, w, h):
 
 
 def nms(boxes, candidates, threshold, across_classes=False):
-    """`candidates` are (score, box index, label), in the order that breaks ties."""
+    """Runs greedy NMS on (score, box index, label) candidates. Their order breaks ties."""
     kept = []
     for score, index, label in sorted(candidates, key=lambda candidate: -candidate[0]):
-        rivals = [other for _, other, kind in kept if across_classes or kind == label]
-        if all(iou(boxes[index], boxes[other]) <= threshold for other in rivals):
+        others = [other for _, other, its_label in kept if across_classes or its_label == label]
+        if all(iou(boxes[index], boxes[other]) <= threshold for other in others):
             kept.append((score, index, label))
     return kept
 
@@ -52,6 +52,6 @@ def numerical_gradient(function, x, step=1e-6):
 
 
 def distance_iou(a, b):
-    apart = np.sum((centre_form(a)[:2] - centre_form(b)[:2]) ** 2)
+    distance = np.sum((centre_form(a)[:2] - centre_form(b)[:2]) ** 2)
     diagonal = np.sum((np.maximum(a[2:], b[2:]) - np.minimum(a[:2], b[:2])) ** 2.0)
-    return iou(a, b) - (apart / diagonal if diagonal else 0)
+    return iou(a, b) - (distance / diagonal if diagonal else 0)

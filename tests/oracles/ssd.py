@@ -4,7 +4,7 @@ from tests.oracles.boxes import centre_form, cross_entropy, distance_iou, iou
 
 
 def match_bipartite(priors, boxes, threshold=0.5):
-    """{prior: box} by Caffe's rule."""
+    """Returns {prior: box} by Caffe's rule."""
     pairs = [
         (-iou(box, prior), p, b) for p, prior in enumerate(priors) for b, box in enumerate(boxes)
     ]
@@ -16,7 +16,7 @@ def match_bipartite(priors, boxes, threshold=0.5):
 
 
 def match_best(priors, boxes, threshold=0.5):
-    """{prior: box} by the PyTorch ports' rule."""
+    """Returns {prior: box} by the PyTorch ports' rule."""
     matches = by_threshold(priors, boxes, threshold)
     for b, box in enumerate(boxes):
         overlaps = [iou(box, prior) for prior in priors]
@@ -46,7 +46,7 @@ def encode(box, prior):
 
 
 def loss(offsets, logits, priors, boxes, labels):
-    """(box loss, class loss, positives) of one image, as the paper has it."""
+    """Returns (box loss, class loss, positives) of one image, as in the paper."""
     matches = match_bipartite(priors, boxes)
     box_loss = class_loss = 0.0
     for p, b in matches.items():
@@ -60,7 +60,7 @@ def loss(offsets, logits, priors, boxes, labels):
 
 
 def match_nearest(priors, boxes, count=5):
-    """{prior: box}, where each box claims its nearest priors and the nearer claimant wins."""
+    """Returns {prior: box}. Each box takes its nearest priors, and the nearer box wins."""
     claims = []
     for b, box in enumerate(boxes):
         claims += sorted((-distance_iou(box, prior), b, p) for p, prior in enumerate(priors))[

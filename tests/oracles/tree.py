@@ -2,7 +2,7 @@ import numpy as np
 
 
 def random_parents(rng, size):
-    """A forest whose nodes come in no order."""
+    """Draws a forest whose nodes are in random order."""
     names = rng.permutation(size)
     parents = np.full(size, -1)
     for node in range(2, size):

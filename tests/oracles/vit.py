@@ -9,7 +9,7 @@ PATCH, HEAD_WIDTH = 14, 64
 
 
 def block_outputs(state, image):
-    """Each block's normalised map, for a standardised image of whole patches."""
+    """Returns each block's normalised feature map, for a standardised image of whole patches."""
 
     def linear(x, name):
         return x @ state[f"{name}.weight"].T + state[f"{name}.bias"]
@@ -33,7 +33,7 @@ def block_outputs(state, image):
         token = np.einsum("fcyx,yxc->f", state["patch_embed.proj.weight"], patch)
         tokens.append(token + state["patch_embed.proj.bias"] + positions[row, column])
 
-    x, maps = np.array(tokens), []
+    x, features = np.array(tokens), []
     for name in (f"blocks.{block}" for block in range(12)):
         qkv = linear(norm(x, f"{name}.norm1"), f"{name}.attn.qkv").reshape(
             len(x), 3, -1, HEAD_WIDTH
@@ -43,5 +43,5 @@ def block_outputs(state, image):
         hidden = linear(norm(x, f"{name}.norm2"), f"{name}.mlp.fc1")
         hidden *= (1 + np.vectorize(math.erf)(hidden / math.sqrt(2))) / 2
         x = x + state[f"{name}.ls2.gamma"] * linear(hidden, f"{name}.mlp.fc2")
-        maps.append(norm(x[1:], "norm").reshape(rows, columns, -1))
-    return maps
+        features.append(norm(x[1:], "norm").reshape(rows, columns, -1))
+    return features

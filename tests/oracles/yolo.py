@@ -1,4 +1,4 @@
-"""Each loss takes `fixed`, the outputs from which darknet's constant targets are worked out."""
+"""Each loss takes `fixed`, the outputs from which darknet's constant targets are computed."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ def sigmoid(x):
 
 
 def yolov1(outputs, fixed, boxes, labels, weights, *, tensorflow):
-    """`outputs` is (rows, columns, classes + 5 * boxes): classes, confidences, then boxes."""
+    """Computes the terms. `outputs` is (rows, columns, classes + confidences + 4 * boxes)."""
     rows, columns, count = *outputs.shape[:2], 2
     terms = dict.fromkeys(["coord_loss", "object_loss", "noobject_loss", "class_loss"], 0.0)
     for row, column in np.ndindex(rows, columns):
@@ -62,7 +62,7 @@ def yolov2(
     sigmoid_centres=True,
     class_loss=cross_entropy,
 ):
-    """`anchors` are in cells."""
+    """Computes the terms. `anchors` are in cells."""
     rows, columns = outputs.shape[:2]
     squash = sigmoid if sigmoid_centres else lambda t: t
 
@@ -72,33 +72,36 @@ def yolov2(
         w, h = anchors[a] * np.exp([tw, th])
         return corner_form((column + x) / columns, (row + y) / rows, w / columns, h / rows)
 
-    owners = {}
+    assigned = {}
     for box, label in zip(boxes, labels, strict=True):
         x, y, w, h = centre_form(box)
         row, column = int(y * rows), int(x * columns)
         guesses = [centre_form(decoded(row, column, a))[2:] for a in range(len(anchors))]
         shapes = anchors / (columns, rows) if bias_match else guesses
-        owners[row, column, np.argmax([iou((0, 0, *s), (0, 0, w, h)) for s in shapes])] = box, label
+        assigned[row, column, np.argmax([iou((0, 0, *s), (0, 0, w, h)) for s in shapes])] = (
+            box,
+            label,
+        )
 
     terms = dict.fromkeys(
         ["coord_loss", "object_loss", "class_loss", "noobject_loss", "prior_loss"], 0.0
     )
-    for slot in np.ndindex(outputs.shape[:3]):
-        (row, column, a), t = slot, outputs[slot]
+    for index in np.ndindex(outputs.shape[:3]):
+        (row, column, a), t = index, outputs[index]
         fields = np.array([squash(t[0]), squash(t[1]), t[2], t[3]])
-        if slot in owners:
-            box, label = owners[slot]
+        if index in assigned:
+            box, label = assigned[index]
             x, y, w, h = centre_form(box)
             centre = np.array([x * columns - column, y * rows - row])
             centre = centre if sigmoid_centres else (centre - 0.5) / anchors[a]
             target = *centre, *np.log((w * columns, h * rows) / anchors[a])
             terms["coord_loss"] += (2 - w * h) / 2 * np.sum((fields - target) ** 2)
             terms["object_loss"] += (
-                2.5 * (sigmoid(t[4]) - (iou(decoded(*slot), box) if rescore else 1)) ** 2
+                2.5 * (sigmoid(t[4]) - (iou(decoded(*index), box) if rescore else 1)) ** 2
             )
             terms["class_loss"] += class_loss(t[5:], label)
             continue
-        if all(iou(decoded(*slot), box) <= 0.6 for box in boxes):
+        if all(iou(decoded(*index), box) <= 0.6 for box in boxes):
             terms["noobject_loss"] += sigmoid(t[4]) ** 2 / 2
         if early:
             terms["prior_loss"] += 0.005 * np.sum((fields - (squash(0), squash(0), 0, 0)) ** 2)

@@ -1,4 +1,4 @@
-"""darknet's .cfg and .weights files, in and out."""
+"""Imports and exports darknet's .cfg and .weights files."""
 
 from detect.interop.darknet.exporting import export_darknet
 from detect.interop.darknet.importing import import_darknet

@@ -1,4 +1,4 @@
-"""darknet's .cfg text, to and from a table of layers."""
+"""Converts between darknet's .cfg text and a table of layers."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from detect.nets.tables import Layer
 
 ALIASES = {"network": "net", "conv": "convolutional", "conn": "connected", "max": "maxpool"}
 ALIASES |= {"avg": "avgpool", "soft": "softmax"}
-ENDINGS = ("region", "detection", "softmax")
+OUTPUT_SECTIONS = ("region", "detection", "softmax")
 # Keys that change what a section computes, with the only values that detect implements.
 REQUIRED = {
     "net": {"channels": 3},
@@ -32,14 +32,14 @@ class Section(NamedTuple):
 
     name: str
     options: dict[str, str]
-    place: str  # The file and line, for messages.
+    location: str  # The file and line, for messages.
 
     def refuse(self, why: str) -> UserError:
-        """The error that names this section."""
-        return UserError(f"{self.place}, [{self.name}]: {why}")
+        """Returns an error that names this section."""
+        return UserError(f"{self.location}, [{self.name}]: {why}")
 
     def numbers(self, key: str, default: str = "") -> list[float]:
-        """The value of a key, as a list of numbers."""
+        """Parses the value of a key as a list of numbers."""
         text = self.options.get(key, default)
         try:
             return [float(part) for part in text.split(",") if part]
@@ -47,10 +47,10 @@ class Section(NamedTuple):
             raise self.refuse(f"{key}={text} is not made of numbers.") from None
 
     def integer(self, key: str, default: int, at_least: int = 0) -> int:
-        """The value of a key, as a whole number."""
+        """Parses the value of a key as an integer."""
         values = self.numbers(key, str(default))
         if len(values) != 1 or not values[0].is_integer() or values[0] < at_least:
-            raise self.refuse(f"{key} must be one whole number, at least {at_least}.")
+            raise self.refuse(f"{key} must be one integer, at least {at_least}.")
         return int(values[0])
 
 
@@ -64,7 +64,7 @@ class Cfg(NamedTuple):
 
 
 def read_cfg(path: Path) -> Cfg:
-    """Reads a .cfg file. A layer or a setting that detect lacks is refused by name."""
+    """Reads a .cfg file. An unsupported layer or setting raises an error that names it."""
     sections = [section for section in _sections(path) if section.name != "cost"]
     if not sections or sections[0].name != "net":
         raise UserError(f"{path} is not a darknet cfg: it does not begin with [net].")
@@ -75,16 +75,16 @@ def read_cfg(path: Path) -> Cfg:
                     f"{key}={section.options[key]} is not supported, only {value}."
                 )
     net, *rest = sections
-    ending = rest.pop() if rest and rest[-1].name in ENDINGS else None
+    ending = rest.pop() if rest and rest[-1].name in OUTPUT_SECTIONS else None
     crop = rest[0] if rest and rest[0].name == "crop" else None
     if crop and any(
         crop.options.get(f"crop_{s}") != net.options.get(s) for s in ("width", "height")
     ):
-        raise crop.refuse("only a crop to the input's own size is supported.")
+        raise crop.refuse("only a crop to the input's size is supported.")
     layers = [_layer(section, index) for index, section in enumerate(rest) if section is not crop]
     if ending is None:
         raise UserError(f"{path} must end in [region], [detection] or [softmax].")
-    return Cfg(net, layers, ending, bool(crop and not crop.integer("noadjust", 0)))
+    return Cfg(net, layers, ending, crop is not None and not crop.integer("noadjust", 0))
 
 
 def _sections(path: Path) -> list[Section]:
@@ -107,10 +107,8 @@ def _sections(path: Path) -> list[Section]:
 
 def _layer(section: Section, index: int) -> Layer:
     integer, options = section.integer, section.options
-    activation, batch_norm = (
-        options.get("activation", "logistic"),
-        bool(integer("batch_normalize", 0)),
-    )
+    activation = options.get("activation", "logistic")
+    batch_norm = bool(integer("batch_normalize", 0))
     if activation not in ACTIVATIONS:
         raise section.refuse(
             f"the activation {activation} is not supported, only {', '.join(ACTIVATIONS)}."
@@ -118,10 +116,8 @@ def _layer(section: Section, index: int) -> Layer:
     if options.keys() & {"stride_x", "stride_y"}:
         raise section.refuse("stride_x and stride_y are not supported.")
     stride = integer("stride", 2 if section.name == "upsample" else 1, 1)
-    size, filters = (
-        integer("size", stride if section.name == "maxpool" else 1, 1),
-        integer("filters", 1, 1),
-    )
+    size = integer("size", stride if section.name == "maxpool" else 1, 1)
+    filters = integer("filters", 1, 1)
     match section.name:
         case "convolutional":
             layer = tables.conv(
@@ -168,7 +164,7 @@ def _layer(section: Section, index: int) -> Layer:
 def write_cfg(
     net: Mapping[str, Any], layers: Sequence[Layer], ending: tuple[str, Mapping[str, Any]]
 ) -> str:
-    """The text of a .cfg file. Routes must count back, and a reorg be darknet's."""
+    """Returns the text of a .cfg file. Routes must count back, and reorgs must be darknet's."""
     sections = [("net", net), *map(_section, layers), ending]
     return "\n".join(
         f"[{name}]\n" + "".join(f"{key}={_text(value)}\n" for key, value in options.items())
@@ -186,20 +182,19 @@ def _section(layer: Layer) -> tuple[str, Mapping[str, Any]]:
             rest = keys("filters", "size", "stride", "groups", "activation")
             return "convolutional", {"batch_normalize": layer["batch_norm"]} | rest | padding
         case "local":
-            return "local", keys("filters", "size", "stride", "activation") | {
-                "pad": layer["padding"]
-            }
+            padding = {"pad": layer["padding"]}
+            return "local", keys("filters", "size", "stride", "activation") | padding
         case "dense":
-            own = {"batch_normalize": layer["batch_norm"], "output": layer["filters"]}
-            return "connected", own | keys("activation")
+            options = {"batch_normalize": layer["batch_norm"], "output": layer["filters"]}
+            return "connected", options | keys("activation")
         case "maxpool":
-            unusual = layer["padding"] != layer["size"] - 1
-            return "maxpool", keys("size", "stride", *["padding"] * unusual)
+            padding = {} if layer["padding"] == layer["size"] - 1 else keys("padding")
+            return "maxpool", keys("size", "stride") | padding
         case "route":
             return "route", {"layers": layer["sources"]}
         case "dropout":
             return "dropout", {"probability": layer["rate"]}
-    return layer["type"], keys(*layer.keys() & {"stride"})
+    return layer["type"], keys("stride") if "stride" in layer else {}
 
 
 def _text(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""A model as a darknet .cfg, .weights and .names."""
+"""Exports a model as darknet's .cfg, .weights and .names files."""
 
 from pathlib import Path
 from typing import Any
@@ -22,17 +22,19 @@ Rows = list[tuple[Layer, str | None]]
 """Layers, each with the name of its variables if it has any."""
 
 
-def export_darknet(stored: SavedModel, weights: Path, size: Size) -> list[Path]:
-    """Writes the .weights file and its companions beside it, and returns their paths."""
-    spec, model = stored.spec, build(**stored.spec)
+def export_darknet(saved: SavedModel, weights: Path, size: Size) -> list[Path]:
+    """Writes the .weights file and the other files next to it, and returns their paths."""
+    spec, model = saved.spec, build(**saved.spec)
     parts = model.network or (None, None)
     if not isinstance(parts[0], Darknet) or not isinstance(parts[1], DarknetHead):
         raise UserError(
             "darknet's format holds a YOLO or a classifier on a Darknet backbone, and this is "
             f"{spec['fn']} on {spec.get('backbone', {}).get('fn')}."
         )
-    arrays = stored.arrays
-    rows = _with_own_scaling(_with_darknets_folding(_joined(model), arrays), parts[0], arrays)
+    arrays = saved.arrays
+    rows = _add_input_scaling(
+        _replace_space_to_depth(_single_table(model), arrays), parts[0], arrays
+    )
     net = {"batch": 1, "subdivisions": 1, "height": size[0], "width": size[1], "channels": 3}
     net["letter_box"] = spec["resize"]["mode"] == "letterbox"
 
@@ -70,8 +72,8 @@ def _ending(spec: Spec) -> tuple[str, dict[str, Any]]:
     raise UserError(f"darknet has no layer that decodes boxes as this {family} does.")
 
 
-def _joined(model: Model) -> Rows:
-    """The backbone and the head as one table, in which every route counts back."""
+def _single_table(model: Model) -> Rows:
+    """Joins the backbone and the head into one table, in which every route counts back."""
     backbone, head = model.network
     names = layer_names(model)
     rows: Rows = list(zip(backbone.layers, names, strict=False))
@@ -81,7 +83,7 @@ def _joined(model: Model) -> Rows:
         if last_at[stride] != len(rows) - 1:
             rows.append((tables.route(last_at[stride] - len(rows)), None))
 
-    while (coarsest := max(last_at)) < head.coarsest_map:
+    while (coarsest := max(last_at)) < head.max_stride:
         go_to(coarsest)
         last_at[2 * coarsest] = len(rows)
         rows.append((tables.maxpool(), None))
@@ -89,15 +91,14 @@ def _joined(model: Model) -> Rows:
         go_to(head.stride)
     for layer, name in zip(head.layers, names[len(backbone.layers) :], strict=True):
         if layer["type"] == "route":
-            layer = tables.route(
-                *(s if s < 0 else last_at[s] - len(rows) for s in layer["sources"])
-            )
+            sources = [s if s < 0 else last_at[s] - len(rows) for s in layer["sources"]]
+            layer = tables.route(*sources)
         rows.append((layer, name))
     return rows
 
 
-def _with_darknets_folding(rows: Rows, arrays: dict[str, np.ndarray]) -> Rows:
-    """darknet has no space-to-depth, but a strided convolution with a kernel of ones does it."""
+def _replace_space_to_depth(rows: Rows, arrays: dict[str, np.ndarray]) -> Rows:
+    """Replaces space-to-depth, which darknet lacks, with a strided identity convolution."""
     channels, changed = [3], []
     for index, (layer, name) in enumerate(rows):
         if layer["type"] == "route":
@@ -108,16 +109,15 @@ def _with_darknets_folding(rows: Rows, arrays: dict[str, np.ndarray]) -> Rows:
         if layer.get("order") == "space_to_depth":
             side, width, name = layer["stride"], channels[-1], f"fold{index}"
             layer = tables.conv(width, side, side, batch_norm=False, activation="linear", padding=0)
-            arrays[f"params/{name}/kernel"] = np.eye(width, dtype="f").reshape(
-                side, side, -1, width
-            )
+            identity = np.eye(width, dtype="f")
+            arrays[f"params/{name}/kernel"] = identity.reshape(side, side, -1, width)
             arrays[f"params/{name}/bias"] = np.zeros(width)
         changed.append((layer, name))
     return changed
 
 
-def _with_own_scaling(rows: Rows, backbone: Darknet, arrays: dict[str, np.ndarray]) -> Rows:
-    """darknet reads pixels from 0 to 1. Any other scaling becomes a first, 1 x 1 convolution."""
+def _add_input_scaling(rows: Rows, backbone: Darknet, arrays: dict[str, np.ndarray]) -> Rows:
+    """Prepends a 1 x 1 convolution for any input scaling other than darknet's 0 to 1."""
     gain, shift = 255 / np.array(backbone.std), -np.divide(backbone.mean, backbone.std)
     if (gain == 1).all() and not shift.any():
         return rows

@@ -1,4 +1,4 @@
-"""A darknet .cfg with its .weights, as a model."""
+"""Imports a darknet .cfg with its .weights as a model."""
 
 from pathlib import Path
 from typing import Any
@@ -45,12 +45,12 @@ NMS = {"iou_threshold": 0.45, "score_threshold": 0.005, "max_detections": 1000}
 def import_darknet(
     weights: Path, cfg: Path | None = None, names: Path | None = None, resize: str | None = None
 ) -> SavedModel:
-    """Reads darknet's files. A backbone's file gives a model that lacks its later layers.
+    """Reads darknet's files. A backbone's file gives a partial model, without the later layers.
 
     Args:
         weights: The .weights file.
         cfg: By default the .cfg file of the same name.
-        names: One class a line. By default the .names file of the same name, or else numbers.
+        names: One class per line. By default the .names file of the same name, or else numbers.
         resize: "stretch" or "letterbox". By default, as the darknet that wrote the file did.
     """
     if resize not in (None, *RESIZES):
@@ -59,10 +59,10 @@ def import_darknet(
         if not given.is_file():
             raise UserError(f"{given}: no such file.")
     header = read_header(weights)
-    cfg, names = cfg or _beside(weights, ".cfg"), names or _beside(weights, ".names")
+    cfg, names = cfg or _sibling_file(weights, ".cfg"), names or _sibling_file(weights, ".names")
     if cfg:
         parsed = read_cfg(cfg)
-        spec = cfg_spec(parsed, cfg, names, resize or _usual_resize(parsed, header))
+        spec = cfg_spec(parsed, cfg, names, resize or _default_resize(parsed, header))
         layers = parsed.layers
     elif header.payload in PUBLISHED_BACKBONES:
         backbone = {"fn": PUBLISHED_BACKBONES[header.payload]}
@@ -74,34 +74,29 @@ def import_darknet(
 
     model = build(**spec)
     shapes = {path: leaf.shape for path, leaf in pytrees.flatten(variable_shapes(model)).items()}
-    named = zip(layers, layer_names(model), strict=False)
-    arrays = read_weights(
-        weights, [(i, layer, name) for i, (layer, name) in enumerate(named) if name], shapes
-    )
-    if fresh := [
-        name for name in layer_names(model) if name and f"params/{name}/kernel" not in arrays
-    ]:
-        log.info(
-            "%s ends early, so it can only start a training. It lacks %s.",
-            weights,
-            ", ".join(fresh),
-        )
+    paths = layer_names(model)
+    named = enumerate(zip(layers, paths, strict=False))
+    arrays = read_weights(weights, [(i, layer, name) for i, (layer, name) in named if name], shapes)
+    missing = [name for name in paths if name and f"params/{name}/kernel" not in arrays]
+    if missing:
+        message = "%s ends early, so it can only initialise training. It lacks %s."
+        log.info(message, weights, ", ".join(missing))
     tree = pytrees.unflatten(arrays)
-    return SavedModel(spec, tree["params"], tree.get("stats", {}), partial=bool(fresh))
+    return SavedModel(spec, tree["params"], tree.get("stats", {}), partial=bool(missing))
 
 
 def layer_names(model: Model) -> list[str | None]:
-    """Where the variables of each layer lie, the backbone's and then the head's."""
+    """Returns each layer's variable path or None, for the backbone and then the head."""
     parts = {"backbone": model.network.backbone, "head": model.network.head}
     return [
-        name and f"{part}/{name}"
+        f"{part}/{name}" if name else None
         for part, module in parts.items()
         for name in tables.names(module.layers, head=part == "head")
     ]
 
 
 def cfg_spec(cfg: Cfg, path: Path, names: Path | None = None, resize: str = "stretch") -> Spec:
-    """The spec of the model that a cfg describes."""
+    """Returns the spec of the model that a cfg describes."""
     layers = [
         {key: value for key, value in layer.items() if key != "flipped"} for layer in cfg.layers
     ]
@@ -131,10 +126,8 @@ def cfg_spec(cfg: Cfg, path: Path, names: Path | None = None, resize: str = "str
         "nms": NMS,
     }
 
-    count, boxes = (
-        ending.integer("classes", 20 if ending.name == "region" else 1, 1),
-        ending.integer("num", 1, 1),
-    )
+    count = ending.integer("classes", 20 if ending.name == "region" else 1, 1)
+    boxes = ending.integer("num", 1, 1)
     if ending.name == "region":
         cells = ending.numbers("anchors")
         if len(cells) != 2 * boxes:
@@ -178,16 +171,19 @@ def cfg_spec(cfg: Cfg, path: Path, names: Path | None = None, resize: str = "str
 
 
 def _split(hidden: list[Layer], *, keep_stride: bool) -> tuple[list[Layer], list[Layer]]:
-    """The backbone and the head. A known backbone is cut off where configs expect it to end."""
+    """Splits layers into backbone and head. A known backbone ends where the configs end it."""
     strides = tables.strides(hidden)
-    for end in (len(b.layers) for b in BACKBONES if hidden[: len(b.layers)] == list(b.layers)):
+    for backbone in BACKBONES:
+        end = len(backbone.layers)
+        if hidden[:end] != list(backbone.layers):
+            continue
         last_at = {stride: index for index, stride in enumerate(strides[:end])}
-        maps = {index: stride for stride, index in last_at.items()}
+        stride_at = {index: stride for stride, index in last_at.items()}
         head = [dict(layer) for layer in hidden[end:]]
         routes = [(index, layer) for index, layer in enumerate(head, end) if "sources" in layer]
         for index, layer in routes:
             layer["sources"] = [
-                s if index + s >= end else maps.get(index + s) for s in layer["sources"]
+                s if index + s >= end else stride_at.get(index + s) for s in layer["sources"]
             ]
         reachable = not any(None in layer["sources"] for _, layer in routes)
         if reachable and (not keep_stride or strides[-1] == strides[end - 1]):
@@ -214,17 +210,17 @@ def _classes(cfg: Cfg, path: Path, names: Path | None, count: int) -> dict[str, 
     if np.count_nonzero(np.diff(tree.parents)) + 1 != len(set(tree.parents)):
         raise UserError(
             f"{file} has siblings that are not on adjacent lines, which darknet trains as "
-            "strangers."
+            "separate groups."
         )
     family = {"fn": "detect.models:yolo9000"} if cfg.ending.name == "region" else {}
     return family | {"classes": tree.names, "tree": tree.to_spec()}
 
 
-def _usual_resize(cfg: Cfg, header: Header) -> str:
-    """darknet letterboxes for [region] since version 0.2.0. Older ones and forks stretch."""
+def _default_resize(cfg: Cfg, header: Header) -> str:
+    """Guesses the resize: darknet 0.2.0 letterboxes for [region]; older ones and forks stretch."""
     letterbox = cfg.ending.name == "region" and header.version == (0, 2, 0)
     return "letterbox" if cfg.net.integer("letter_box", int(letterbox)) else "stretch"
 
 
-def _beside(path: Path, suffix: str) -> Path | None:
+def _sibling_file(path: Path, suffix: str) -> Path | None:
     return path.with_suffix(suffix) if path.with_suffix(suffix).is_file() else None

@@ -16,7 +16,7 @@ HEADER = struct.pack("<3iq", 0, 2, 0, 0)
 
 
 class Field(NamedTuple):
-    """One array in the file: our path for it, and the order in which our axes lie there."""
+    """One array in the file: its variable path, and the order of our axes in the file."""
 
     path: str
     axes: tuple[int, ...]
@@ -31,13 +31,15 @@ class Header(NamedTuple):
 
 
 def fields(layer: Layer, name: str, *, old_dense: bool = False) -> list[Field]:
-    """The arrays of the layer whose variables lie under `name`, in the file's order."""
-    scaling = [
-        Field(f"params/{name}_norm/scale", (0,)),
-        Field(f"stats/{name}_norm/mean", (0,)),
-        Field(f"stats/{name}_norm/variance", (0,)),
-    ] * layer["batch_norm"]
-    bias = Field(f"params/{name}{'_norm' * layer['batch_norm']}/bias", (0,))
+    """Returns the arrays of the layer whose variables are under `name`, in the file's order."""
+    bias, scaling = Field(f"params/{name}/bias", (0,)), []
+    if layer["batch_norm"]:
+        bias = Field(f"params/{name}_norm/bias", (0,))
+        scaling = [
+            Field(f"params/{name}_norm/scale", (0,)),
+            Field(f"stats/{name}_norm/mean", (0,)),
+            Field(f"stats/{name}_norm/variance", (0,)),
+        ]
     kernel = f"params/{name}/kernel"
     if layer["type"] == "dense":
         return [bias, Field(kernel, (0, 1) if old_dense else (1, 0)), *scaling]
@@ -47,7 +49,7 @@ def fields(layer: Layer, name: str, *, old_dense: bool = False) -> list[Field]:
 
 
 def read_header(path: Path) -> Header:
-    """The version decides whether the count of images seen has four bytes or eight."""
+    """Reads the header. Its version decides whether the count of images has four bytes or eight."""
     with path.open("rb") as file:
         start = file.read(len(HEADER))
     version = struct.unpack("<3i", start[:12]) if len(start) == len(HEADER) else (-1, 0, 0)
@@ -64,14 +66,14 @@ def read_header(path: Path) -> Header:
 def read_weights(
     path: Path, layers: Sequence[tuple[int, Layer, str]], shapes: Mapping[str, tuple[int, ...]]
 ) -> dict[str, np.ndarray]:
-    """The arrays of (darknet's index, layer, name) in turn, by path.
+    """Reads the arrays of each (darknet's index, layer, name) in turn, and returns them by path.
 
     The file may end between two layers, as backbones do. Any other length is refused.
     """
     header = read_header(path)
     old_dense = max(header.version[:2]) > 1000
     by_layer = [fields(layer, name, old_dense=old_dense) for _, layer, name in layers]
-    ends = np.cumsum([sum(4 * math.prod(shapes[f.path]) for f in each) for each in by_layer])
+    ends = np.cumsum([sum(4 * math.prod(shapes[f.path]) for f in group) for group in by_layer])
     if header.payload not in ends:
         reached = int(np.searchsorted(ends, header.payload))
         where = (
@@ -81,30 +83,29 @@ def read_weights(
         )
         raise UserError(
             f"{path} does not fit the network: expected {ends[-1] + header.length:,} bytes and "
-            f"found {header.payload + header.length:,}, so {where}. Check that the cfg is this "
-            "file's own, and that the download is whole."
+            f"found {header.payload + header.length:,}, so {where}. Check that the cfg belongs "
+            "to this file, and that the download is complete."
         )
     arrays = {}
     with path.open("rb") as file:
         file.seek(header.length)
-        for each in by_layer[: int(np.searchsorted(ends, header.payload)) + 1]:
-            for name, axes in each:
-                stored = np.fromfile(file, "<f4", math.prod(shapes[name]))
-                if not np.isfinite(stored).all():
+        for group in by_layer[: int(np.searchsorted(ends, header.payload)) + 1]:
+            for name, axes in group:
+                values = np.fromfile(file, "<f4", math.prod(shapes[name]))
+                if not np.isfinite(values).all():
                     raise UserError(
                         f"{path} has values that are not finite, in {name}. Its training diverged."
                     )
-                arrays[name] = stored.reshape([shapes[name][axis] for axis in axes]).transpose(
-                    np.argsort(axes)
-                )
+                file_shape = [shapes[name][axis] for axis in axes]
+                arrays[name] = values.reshape(file_shape).transpose(np.argsort(axes))
     return arrays
 
 
 def weights_bytes(layers: Sequence[tuple[Layer, str]], arrays: Mapping[str, np.ndarray]) -> bytes:
-    """The file that holds the arrays of (layer, name) in turn."""
-    stored = [
+    """Serialises the arrays of each (layer, name) in turn, as a .weights file."""
+    values = [
         np.asarray(arrays[path], "<f4").transpose(axes).tobytes()
         for layer, name in layers
         for path, axes in fields(layer, name)
     ]
-    return b"".join([HEADER, *stored])
+    return b"".join([HEADER, *values])

@@ -1,4 +1,4 @@
-"""ONNX models, translated from the JAX function that they are to compute."""
+"""Exports ONNX models by translating the model's JAX function."""
 
 from detect.interop.onnx.model import run, serialise
 

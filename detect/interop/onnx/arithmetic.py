@@ -1,4 +1,4 @@
-"""The primitives that work value by value, and the reductions."""
+"""Translates elementwise primitives and reductions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ OPERATORS = {
 
 
 def _elementwise(rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Applies a rule to its inputs in the order that the first one is stored in."""
+    """Wraps a rule so that it runs in the axis order that its first input is stored in."""
 
     def in_stored_order(graph: Graph, *inputs: Value, **parameters: Any) -> Tensor:
         order = next((x.order for x in inputs if isinstance(x, Tensor) and x.order), ())
@@ -63,7 +63,7 @@ ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "leaky_relu": _leaky_relu,
     "relu": _elementwise(_operator("Relu")),
 }
-"""Functions of `jax.nn` that stay whole, so that runtimes fuse them into convolutions."""
+"""Functions of `jax.nn` that stay single nodes, so that runtimes fuse them into convolutions."""
 
 
 def _reduction(operator: str) -> Callable[..., Tensor]:

@@ -13,22 +13,22 @@ from onnx import helper, numpy_helper
 OPSET = 18
 BATCH = "batch"
 """The name of the one dimension that is not fixed."""
-MOST_REPEATS = 4096
-"""A longer constant of one value is stored as that value."""
+MAX_REPEATS = 4096
+"""A larger constant that repeats one value is stored as that value and an Expand."""
 
 Shape = Sequence[Any]
-"""Each side is a number, or a multiple of the batch size."""
+"""Each dimension is a number, or a multiple of the batch size."""
 
 
 class Tensor(NamedTuple):
     """An array that the graph computes.
 
-    Its axes may be stored in another order, so that maps stay channels-first from one convolution
-    to the next, and are transposed only for an operator that needs it.
+    Its axes may be stored in another order, so that feature maps stay channels-first from one
+    convolution to the next, and are transposed only for an operator that needs it.
     """
 
     name: str
-    order: tuple[int, ...] = ()  # The array's axis at each stored place. Empty if they agree.
+    order: tuple[int, ...] = ()  # The array's axis at each stored position. Empty if in order.
     shape: Shape = ()
     dtype: Any = None
 
@@ -37,7 +37,7 @@ Value = Tensor | np.ndarray
 
 
 class Graph:
-    """Nodes and constants, downstream of one input whose first side is the batch size."""
+    """Nodes and constants, downstream of one input whose first dimension is the batch size."""
 
     def __init__(self, name: str, shape: Sequence[int], dtype: Any) -> None:
         (self.batch,) = jax.export.symbolic_shape(BATCH)
@@ -47,38 +47,38 @@ class Graph:
         self._serial = itertools.count()
 
     def add(self, operator: str, *inputs: Value, **attributes: Any) -> Tensor:
-        """The output of a new node."""
+        """Adds a node, and returns its output."""
         return self.add_several(1, operator, *inputs, **attributes)[0]
 
     def add_several(
         self, count: int, operator: str, *inputs: Value, **attributes: Any
     ) -> list[Tensor]:
-        """The outputs of a new node that has `count` of them."""
+        """Adds a node with `count` outputs, and returns them."""
         names = [f"{operator}_{next(self._serial)}" for _ in range(count)]
         reads = [self._name(value) for value in inputs]
         self._nodes.append(helper.make_node(operator, reads, names, names[0], **attributes))
         return [Tensor(name) for name in names]
 
     def transposed(self, value: Value, axes: Sequence[int]) -> Value:
-        """`value.transpose(axes)`, which takes no node if it is stored that way already."""
+        """Returns `value.transpose(axes)`. It adds no node if the value is stored that way."""
         if isinstance(value, np.ndarray):
             return value.transpose(axes)
-        places = [value.order.index(axis) if value.order else axis for axis in axes]
+        perm = [value.order.index(axis) if value.order else axis for axis in axes]
         stored = Tensor(value.name)
-        return stored if places == sorted(places) else self.add("Transpose", stored, perm=places)
+        return stored if perm == sorted(perm) else self.add("Transpose", stored, perm=perm)
 
     def cast(self, value: Value, dtype: Any) -> Tensor:
-        """`value.astype(dtype)`."""
+        """Returns `value.astype(dtype)`."""
         return self.add("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def reshaped(self, value: Value, shape: Shape) -> Value:
-        """`value.reshape(shape)`."""
+        """Returns `value.reshape(shape)`."""
         if isinstance(value, np.ndarray):
             return value.reshape(shape)
-        return self.add("Reshape", value, self.sides(shape))
+        return self.add("Reshape", value, self.shape_vector(shape))
 
-    def sides(self, shape: Shape) -> Value:
-        """A shape as a vector, worked out from the input if it depends on the batch size."""
+    def shape_vector(self, shape: Shape) -> Value:
+        """Returns a shape as a vector, computed from the input if it depends on the batch size."""
         varies = np.array([jax.export.is_symbolic_dim(side) for side in shape], bool)
         factors = ints([s // self.batch if v else s for s, v in zip(shape, varies, strict=True)])
         if not varies.any():
@@ -87,7 +87,7 @@ class Graph:
         return self.add("Mul", factors, self.add("Where", varies, batch, ints(1)))
 
     def finish(self, name: str, outputs: Mapping[str, Tensor]) -> onnx.GraphProto:
-        """The graph of these outputs, without anything that they do not depend on."""
+        """Returns the graph of these outputs, without the nodes that they do not depend on."""
         for output, tensor in outputs.items():
             self._nodes.append(helper.make_node("Identity", [self._name(tensor)], [output]))
         needed, nodes = set(outputs), []
@@ -105,12 +105,12 @@ class Graph:
         )
 
     def _name(self, value: Value) -> str:
-        """The name of the value with its axes in their own order."""
+        """Returns the name of the value with its axes in their logical order."""
         if isinstance(value, Tensor):
             if value.order:
                 return self._name(self.transposed(value, sorted(value.order)))
             return value.name
-        if value.size > MOST_REPEATS and (value == value.flat[0]).all():
+        if value.size > MAX_REPEATS and (value == value.flat[0]).all():
             return self.add("Expand", np.asarray(value.flat[0]), ints(value.shape)).name
         # Named by its content, so that a table that several nodes read is stored once.
         digest = hashlib.sha256(f"{value.dtype}{value.shape}".encode() + value.tobytes())
@@ -120,7 +120,7 @@ class Graph:
 
 
 def ints(values: Any) -> np.ndarray:
-    """Axes, sides or indices as ONNX's operators take them."""
+    """Converts axes, dimensions or indices to int64, as ONNX's operators take them."""
     return np.asarray(values, np.int64)
 
 

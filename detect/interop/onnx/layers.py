@@ -1,4 +1,4 @@
-"""Convolution, pooling and matrix products."""
+"""Translates convolution, pooling and matrix products."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -57,7 +57,7 @@ def _max_pool(
 ) -> Tensor:
     ones = [*window_dimensions[::3], *window_strides[::3], *base_dilation, *window_dilation]
     if len(x.shape) != 4 or max(ones) > 1:
-        raise NotImplementedError("reduce_window_max other than over a map's rows and columns")
+        raise NotImplementedError("reduce_window_max other than over rows and columns")
     return graph.add(
         "MaxPool",
         graph.transposed(x, CHANNELS_FIRST),
@@ -68,24 +68,24 @@ def _max_pool(
 
 
 def _dot(graph: Graph, a: Value, b: Value, *, dimension_numbers: Any, **_: Any) -> Value:
-    """One product of matrices for each entry of the batch axes."""
+    """Translates `dot_general` as a batched MatMul."""
     (a_summed, b_summed), (a_batch, b_batch) = dimension_numbers
     a_free = [axis for axis in range(len(a.shape)) if axis not in (*a_summed, *a_batch)]
     b_free = [axis for axis in range(len(b.shape)) if axis not in (*b_summed, *b_batch)]
 
-    def sides(x: Value, axes: Sequence[int]) -> tuple[Any, ...]:
+    def dims(x: Value, axes: Sequence[int]) -> tuple[Any, ...]:
         return tuple(x.shape[axis] for axis in axes)
 
     def matrices(
         x: Value, batch: Sequence[int], rows: Sequence[int], columns: Sequence[int]
     ) -> Value:
-        shape = (*sides(x, batch), math.prod(sides(x, rows)), math.prod(sides(x, columns)))
+        shape = (*dims(x, batch), math.prod(dims(x, rows)), math.prod(dims(x, columns)))
         return graph.reshaped(graph.transposed(x, [*batch, *rows, *columns]), shape)
 
     product = graph.add(
         "MatMul", matrices(a, a_batch, a_free, a_summed), matrices(b, b_batch, b_summed, b_free)
     )
-    return graph.reshaped(product, sides(a, [*a_batch, *a_free]) + sides(b, b_free))
+    return graph.reshaped(product, dims(a, [*a_batch, *a_free]) + dims(b, b_free))
 
 
 RULES: dict[str, Callable] = {

@@ -19,7 +19,7 @@ from detect.structures import Detections, Weights
 
 
 def serialise(pipeline: Pipeline, weights: Weights) -> bytes:
-    """The file. Each entry of its metadata is JSON."""
+    """Returns the ONNX file's content. Each entry of its metadata is JSON."""
 
     def detect(images: Array) -> Detections:
         candidates = pipeline.decode(pipeline.outputs(weights, images))
@@ -32,7 +32,7 @@ def serialise(pipeline: Pipeline, weights: Weights) -> bytes:
 
 
 def to_model(graph: Graph, outputs: Mapping[str, Tensor]) -> onnx.ModelProto:
-    """The model of these outputs."""
+    """Builds the ONNX model of these outputs."""
     return helper.make_model_gen_version(
         graph.finish("detect", outputs),
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -42,7 +42,7 @@ def to_model(graph: Graph, outputs: Mapping[str, Tensor]) -> onnx.ModelProto:
 
 
 def session(content: bytes) -> Any:
-    """A file, opened by onnxruntime on the CPU."""
+    """Opens an ONNX file's content with onnxruntime on the CPU."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
@@ -50,5 +50,5 @@ def session(content: bytes) -> Any:
 
 
 def run(content: bytes, images: np.ndarray) -> Detections:
-    """What onnxruntime finds with a file."""
+    """Runs an ONNX file's content on a batch with onnxruntime."""
     return Detections(*session(content).run(Detections._fields, {"images": images}))

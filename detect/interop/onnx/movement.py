@@ -1,4 +1,4 @@
-"""The primitives that move values without changing them."""
+"""Translates the primitives that move values without changing them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,11 +14,11 @@ FILL = lax.GatherScatterMode.FILL_OR_DROP
 def _broadcast(
     graph: Graph, x: Value, *, shape: Shape, broadcast_dimensions: Sequence[int], **_: Any
 ) -> Value:
-    sides = dict(zip(broadcast_dimensions, x.shape, strict=True))
-    growth = [1 if sides.get(axis, 1) == side else side for axis, side in enumerate(shape)]
-    if added := [axis for axis in range(len(shape)) if axis not in sides]:
+    dims = dict(zip(broadcast_dimensions, x.shape, strict=True))
+    growth = [1 if dims.get(axis, 1) == side else side for axis, side in enumerate(shape)]
+    if added := [axis for axis in range(len(shape)) if axis not in dims]:
         x = graph.add("Unsqueeze", x, ints(added))
-    return x if set(growth) <= {1} else graph.add("Expand", x, graph.sides(growth))
+    return x if set(growth) <= {1} else graph.add("Expand", x, graph.shape_vector(growth))
 
 
 def _reshape(graph: Graph, x: Value, *, new_sizes: Shape, dimensions: Any, **_: Any) -> Value:
@@ -49,7 +49,7 @@ def _slice(
 ) -> Tensor:
     axes = range(len(x.shape))
     bounds = start_indices, limit_indices, axes, strides or [1] * len(axes)
-    return graph.add("Slice", x, *map(graph.sides, bounds))
+    return graph.add("Slice", x, *map(graph.shape_vector, bounds))
 
 
 def _pad(graph: Graph, x: Value, fill: Value, *, padding_config: Any) -> Tensor:
@@ -70,38 +70,41 @@ def _gather(
     fill_value: Any,
     **_: Any,
 ) -> Tensor:
-    """Indexing by arrays: one entry along each indexed axis, and the other axes whole."""
+    """Translates indexing by arrays: one entry along each indexed axis, and all of the others."""
     numbers = dimension_numbers
     if isinstance(indices, np.ndarray) and indices.ndim == 1 and mode != FILL:
         return _window(graph, x, indices.tolist(), numbers, slice_sizes)
     paired, indexed = numbers.operand_batching_dims, numbers.start_index_map
-    whole = [axis for axis in range(len(x.shape)) if axis not in (*paired, *indexed)]
-    cut = any(slice_sizes[axis] != x.shape[axis] for axis in whole)
-    if cut or set(indexed) != set(numbers.collapsed_slice_dims):
+    unindexed = [axis for axis in range(len(x.shape)) if axis not in (*paired, *indexed)]
+    sliced = any(slice_sizes[axis] != x.shape[axis] for axis in unindexed)
+    if sliced or set(indexed) != set(numbers.collapsed_slice_dims):
         raise NotImplementedError("gather of windows")
 
-    # GatherND wants the paired axes first in both arrays, and puts the whole axes last.
+    # GatherND needs the paired axes first in both arrays, and puts the unindexed axes last.
     *listed, last = range(len(indices.shape))
     first = numbers.start_indices_batching_dims
     listed = [*first, *(axis for axis in listed if axis not in first)]
-    wanted = graph.cast(graph.transposed(indices, [*listed, last]), np.int64)
-    ends = graph.sides(tuple(x.shape[axis] for axis in indexed))
-    inside = graph.add("Min", graph.add("Max", wanted, ints(0)), graph.add("Sub", ends, ints(1)))
-    source = graph.transposed(x, [*paired, *indexed, *whole])
-    taken = graph.add("GatherND", source, inside, batch_dims=len(paired))
+    requested = graph.cast(graph.transposed(indices, [*listed, last]), np.int64)
+    ends = graph.shape_vector(tuple(x.shape[axis] for axis in indexed))
+    non_negative = graph.add("Max", requested, ints(0))
+    clamped = graph.add("Min", non_negative, graph.add("Sub", ends, ints(1)))
+    source = graph.transposed(x, [*paired, *indexed, *unindexed])
+    taken = graph.add("GatherND", source, clamped, batch_dims=len(paired))
     if mode == FILL:
-        unmoved = graph.cast(graph.add("Equal", wanted, inside), np.int32)
-        valid = graph.cast(graph.add("ReduceMin", unmoved, ints([-1]), keepdims=0), bool)
-        valid = graph.add("Unsqueeze", valid, ints(range(-len(whole), 0))) if whole else valid
+        in_range = graph.cast(graph.add("Equal", requested, clamped), np.int32)
+        valid = graph.cast(graph.add("ReduceMin", in_range, ints([-1]), keepdims=0), bool)
+        if unindexed:
+            valid = graph.add("Unsqueeze", valid, ints(range(-len(unindexed), 0)))
         taken = graph.add("Where", valid, taken, np.array(fill_value, x.dtype))
-    places = [axis for axis in range(len(listed) + len(whole)) if axis not in numbers.offset_dims]
-    return taken._replace(order=(*(places[axis] for axis in listed), *numbers.offset_dims))
+    rank = len(listed) + len(unindexed)
+    index_axes = [axis for axis in range(rank) if axis not in numbers.offset_dims]
+    return taken._replace(order=(*(index_axes[axis] for axis in listed), *numbers.offset_dims))
 
 
 def _window(
     graph: Graph, x: Value, corner: list[int], numbers: lax.GatherDimensionNumbers, sizes: Shape
 ) -> Tensor:
-    """A gather at one fixed place, which is how JAX slices when the batch size is unknown."""
+    """Translates a gather at a fixed index, which is how JAX slices with a symbolic batch size."""
     starts = [0] * len(sizes)
     for axis, start in zip(numbers.start_index_map, corner, strict=True):
         starts[axis] = min(max(start, 0), x.shape[axis] - sizes[axis])

@@ -1,4 +1,4 @@
-"""`ops.nms` around ONNX's own operator, which knows only a score for each class and box."""
+"""`ops.nms` built on ONNX's NonMaxSuppression, which takes only a score for each class and box."""
 
 import functools
 from collections.abc import Callable
@@ -26,8 +26,8 @@ def _suppress_rule(
 ) -> Tensor:
     thresholds = np.array([iou], np.float32), np.array([score], np.float32)
     kept = graph.add("NonMaxSuppression", boxes, scores, ints([limit]), *thresholds)
-    nothing = graph.add("Expand", np.array(-np.inf, np.float32), graph.add("Shape", scores))
-    return graph.add("ScatterND", nothing, kept, graph.add("GatherND", scores, kept))
+    dropped = graph.add("Expand", np.array(-np.inf, np.float32), graph.add("Shape", scores))
+    return graph.add("ScatterND", dropped, kept, graph.add("GatherND", scores, kept))
 
 
 RULES: dict[str, Callable] = {_suppress.name: _suppress_rule}
@@ -45,7 +45,7 @@ def batched_nms(
     max_candidates: int | None,
     across_classes: bool,
 ) -> Detections:
-    """`jax.vmap(ops.nms)`, for translation only. Labels are below `classes`."""
+    """Computes `jax.vmap(ops.nms)`, for translation only. Labels must be below `classes`."""
     by_column = scores.ndim == 3
     scores = scores if by_column else scores[..., None]
     batch, count, columns = scores.shape
@@ -61,12 +61,12 @@ def batched_nms(
     elif by_column or labels is None:
         kept = suppress(boxes, scores.mT).mT
     else:
-        own_class = labels[:, None] == jnp.arange(classes)[:, None]
-        kept = suppress(boxes, jnp.where(own_class, scores.mT, -jnp.inf)).max(axis=1)
+        has_class = labels[:, None] == jnp.arange(classes)[:, None]
+        kept = suppress(boxes, jnp.where(has_class, scores.mT, -jnp.inf)).max(axis=1)
 
     def best_first(boxes: Array, kept: Array, labels: Array | None) -> Detections:
-        spare = max(limit - kept.size, 0)
-        best, index = lax.top_k(jnp.pad(kept.ravel(), (0, spare), constant_values=-jnp.inf), limit)
+        padded = jnp.pad(kept.ravel(), (0, max(limit - kept.size, 0)), constant_values=-jnp.inf)
+        best, index = lax.top_k(padded, limit)
         box = lax.div(index, columns)
         column = index - box * columns
         label = column if labels is None else labels[column if by_column else box]
@@ -81,7 +81,7 @@ def batched_nms(
 
 
 def _best_of_each_column(scores: Float[Array, "n boxes columns"], count: int) -> Array:
-    """All but the `count` best scores of each column become -inf. Ties go to the lower box."""
+    """Sets all but the `count` best scores of each column to -inf. Ties go to the lower box."""
     last, last_box = (x[:, None, :, -1] for x in lax.top_k(scores.mT, count))
-    in_time = jnp.arange(scores.shape[1])[:, None] <= last_box
-    return jnp.where((scores > last) | ((scores == last) & in_time), scores, -jnp.inf)
+    wins_tie = jnp.arange(scores.shape[1])[:, None] <= last_box
+    return jnp.where((scores > last) | ((scores == last) & wins_tie), scores, -jnp.inf)

@@ -1,4 +1,4 @@
-"""From a JAX function to nodes, one primitive at a time."""
+"""Translates a JAX function to ONNX nodes, one primitive at a time."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -53,8 +53,8 @@ def _apply(graph: Graph, equation: Any, inputs: list[Value]) -> Any:
         if activation := arithmetic.ACTIVATIONS.get(parameters.get("name", "")):
             return activation(graph, *inputs)
         return _call(graph, parameters[CALLS[name]], inputs)
-    sides = [side for variable in equation.outvars for side in variable.aval.shape]
-    if constant and not any(map(jax.export.is_symbolic_dim, sides)):
+    dims = [side for variable in equation.outvars for side in variable.aval.shape]
+    if constant and not any(map(jax.export.is_symbolic_dim, dims)):
         return equation.primitive.bind(*inputs, **parameters)
     try:
         if name not in RULES:
