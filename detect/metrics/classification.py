@@ -5,14 +5,14 @@ import numpy as np
 from detect.data import Results
 
 
-def best(results: Results, k: int) -> Results:
-    """Each image's `k` best-scoring results, image by image."""
+def top_results(results: Results, k: int) -> Results:
+    """Returns each image's `k` highest-scoring results, sorted by image."""
     results = results.take(np.lexsort((-results.scores, results.rows)))
     rank = np.arange(len(results.rows)) - np.searchsorted(results.rows, results.rows)
     return results.take(rank < k)
 
 
 def top_k(image_labels: np.ndarray, results: Results, k: int) -> float:
-    """The share of images whose label is among their `k` best-scoring results."""
-    rows, _, _, labels = best(results, k)
+    """Returns the fraction of images whose label is among their `k` highest-scoring results."""
+    rows, _, _, labels = top_results(results, k)
     return len(np.unique(rows[labels == image_labels[rows]])) / len(image_labels)

@@ -1,4 +1,4 @@
-"""COCO's twelve numbers, computed by hotcoco."""
+"""COCO's twelve summary metrics, computed by hotcoco."""
 
 import numpy as np
 
@@ -11,9 +11,9 @@ STATS = (
 
 
 def evaluate(truth: Samples, results: Results) -> tuple[np.ndarray, np.ndarray, list[float]]:
-    """Each class's AP and AR100 (NaN without true boxes), and the numbers named in `STATS`.
+    """Returns each class's AP and AR100 (NaN without ground truth), and the metrics in `STATS`.
 
-    COCO has no difficult boxes, so they are treated as crowd regions: neither hit nor miss.
+    COCO has no difficult boxes, so they are treated as crowd regions, whose matches are ignored.
     """
     from hotcoco import COCO, COCOeval
 
@@ -21,24 +21,19 @@ def evaluate(truth: Samples, results: Results) -> tuple[np.ndarray, np.ndarray, 
     columns = zip(
         image_ids[truth.rows].tolist(),
         (truth.labels + 1).tolist(),
-        _corner_and_size(truth.boxes).tolist(),
+        _to_xywh(truth.boxes).tolist(),
         truth.areas.tolist(),
         (truth.crowd | truth.difficult).astype(int).tolist(),
         strict=True,
     )
     keys = ("id", "image_id", "category_id", "bbox", "area", "iscrowd")
-    known = COCO(
-        {
-            "images": [{"id": id_, "height": 0, "width": 0} for id_ in image_ids.tolist()],
-            "categories": [{"id": n, "name": name} for n, name in enumerate(truth.classes, 1)],
-            "annotations": [
-                dict(zip(keys, (n, *row), strict=True)) for n, row in enumerate(columns, 1)
-            ],
-        }
-    )
-    boxes = _corner_and_size(results.boxes)
-    found = np.column_stack([image_ids[results.rows], boxes, results.scores, results.labels + 1])
-    evaluation = COCOeval(known, known.loadRes(found if len(found) else []), "bbox")
+    images = [{"id": id_, "height": 0, "width": 0} for id_ in image_ids.tolist()]
+    categories = [{"id": n, "name": name} for n, name in enumerate(truth.classes, 1)]
+    annotations = [dict(zip(keys, (n, *row), strict=True)) for n, row in enumerate(columns, 1)]
+    coco_truth = COCO({"images": images, "categories": categories, "annotations": annotations})
+    boxes = _to_xywh(results.boxes)
+    table = np.column_stack([image_ids[results.rows], boxes, results.scores, results.labels + 1])
+    evaluation = COCOeval(coco_truth, coco_truth.loadRes(table if len(table) else []), "bbox")
     evaluation.evaluate()
     evaluation.accumulate()
     assert evaluation.eval is not None
@@ -51,9 +46,9 @@ def evaluate(truth: Samples, results: Results) -> tuple[np.ndarray, np.ndarray, 
 
 
 def _ranks(truth: Samples) -> np.ndarray:
-    """Each image's place in order of id, which is how the reference code breaks tied scores."""
+    """Returns each image's rank by id, which is how pycocotools breaks tied scores."""
     return np.argsort(np.argsort(np.array(truth.ids), kind="stable"))
 
 
-def _corner_and_size(boxes: np.ndarray) -> np.ndarray:
+def _to_xywh(boxes: np.ndarray) -> np.ndarray:
     return np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])

@@ -1,7 +1,7 @@
-"""What kind of mistake each false detection is, and what each kind costs.
+"""Classifies each false positive by its type of error, and measures what each type costs.
 
-Hits are those of the VOC rules. The cost of a kind is the gain from mending it alone, after TIDE
-(Bolya et al., 2020).
+True positives follow the VOC rules. The cost of a type is the gain in mAP from fixing it alone, as
+in TIDE (Bolya et al., 2020).
 """
 
 import dataclasses
@@ -12,27 +12,30 @@ import numpy as np
 
 from detect.data import Results, Samples
 from detect.metrics import voc
-from detect.metrics.scores import checked
+from detect.metrics.scores import validate_results
 
-NEAR = 0.1
-"""A detection with less IoU than this has nothing to do with an object."""
+BACKGROUND_IOU = 0.1
+"""Below this IoU with every object of its class, a detection is background and not a poor box."""
 THRESHOLDS = np.arange(1, 100) / 100
-NOTHING = -1
-"""In a table of confusions, the class of what is not there."""
+NO_CLASS = -1
+"""In a confusion matrix, the class of a missing object or detection."""
 
 
-class Kind(enum.IntEnum):
-    """A detection is of the first kind that fits it."""
+class MatchType(enum.IntEnum):
+    """How a detection matches the ground truth. It gets the first type that applies."""
 
-    HIT = 0
-    DUPLICATE = 1  # It matches an object that a better detection has found.
-    WRONG_CLASS = 2  # It would match an object, but for its class.
-    POOR_BOX = 3  # It is near an object of its class.
+    TRUE_POSITIVE = 0
+    DUPLICATE = 1  # It matches an object that a higher-scoring detection has matched.
+    WRONG_CLASS = 2  # It matches an object of another class.
+    POOR_BOX = 3  # It overlaps an object of its class, but too little.
     BACKGROUND = 4
 
 
-class Sweep(NamedTuple):
-    """Rates over all classes together, of the detections above each of `THRESHOLDS`."""
+ERROR_TYPES = (MatchType.WRONG_CLASS, MatchType.POOR_BOX, MatchType.DUPLICATE, MatchType.BACKGROUND)
+
+
+class ThresholdSweep(NamedTuple):
+    """Precision, recall and F1 over all classes, for the detections above each of `THRESHOLDS`."""
 
     precision: np.ndarray
     recall: np.ndarray
@@ -47,102 +50,105 @@ class Sweep(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Diagnosis:
-    """The detections that count, best first, with the verdict on each."""
+    """The detections that are not ignored, best first, each with its match to the ground truth."""
 
     truth: Samples
     results: Results
-    kinds: np.ndarray  # (k,) of `Kind`.
-    objects: np.ndarray  # (k,) the true box that each was aimed at; -1 for the background.
+    match_types: np.ndarray  # (k,) of `MatchType`.
+    truth_indices: np.ndarray  # (k,) the index of each one's ground-truth box; -1 for background.
 
     @classmethod
     def of(cls, truth: Samples, results: Results) -> "Diagnosis":
-        """Judges every detection."""
-        results, own, own_overlap = voc.match(truth, checked(results, truth))
+        """Matches every detection to the ground truth."""
+        results, same_class, same_iou = voc.match(truth, validate_results(results, truth))
         images = np.where(truth.crowd, -1, truth.rows)
-        other, overlap = voc.closest(truth, images, results.boxes, results.rows)
-        matched = own_overlap >= voc.IOU_THRESHOLD
-        tests = [
-            voc.first_claims(own, matched),
+        any_class, any_iou = voc.best_overlap(truth, images, results.boxes, results.rows)
+        matched = same_iou >= voc.IOU_THRESHOLD
+        conditions = [
+            voc.first_matches(same_class, matched),
             matched,
-            overlap >= voc.IOU_THRESHOLD,
-            own_overlap >= NEAR,
+            any_iou >= voc.IOU_THRESHOLD,
+            same_iou >= BACKGROUND_IOU,
         ]
-        kinds = np.select(tests, range(len(tests)), Kind.BACKGROUND)
-        return cls(truth, results, kinds, np.select(tests, [own, own, other, own], -1))
+        match_types = np.select(conditions, range(len(conditions)), MatchType.BACKGROUND)
+        truth_indices = np.select(conditions, [same_class, same_class, any_class, same_class], -1)
+        return cls(truth, results, match_types, truth_indices)
 
     @property
-    def hits(self) -> np.ndarray:
-        """(k,) which detections are right."""
-        return self.kinds == Kind.HIT
+    def true_positives(self) -> np.ndarray:
+        """(k,) which detections are true positives."""
+        return self.match_types == MatchType.TRUE_POSITIVE
 
     @property
-    def unfound(self) -> np.ndarray:
-        """(m,) which true boxes count and have no hit."""
-        return _without(voc.counted(self.truth), self.objects[self.hits])
+    def undetected(self) -> np.ndarray:
+        """(m,) which ground-truth boxes are evaluated and have no true positive."""
+        return _without(voc.is_evaluated(self.truth), self.truth_indices[self.true_positives])
 
     @property
-    def wanted(self) -> np.ndarray:
-        """(classes,) how many true boxes count."""
-        return self._per_class(voc.counted(self.truth))
+    def truth_counts(self) -> np.ndarray:
+        """(classes,) the number of evaluated ground-truth boxes."""
+        return self._per_class(voc.is_evaluated(self.truth))
 
     def above(self, threshold: float) -> "Diagnosis":
-        """The diagnosis of the detections that score more than this."""
+        """Returns the diagnosis of the detections that score above `threshold`."""
         kept = self.results.scores > threshold
-        return Diagnosis(self.truth, self.results.take(kept), self.kinds[kept], self.objects[kept])
+        results = self.results.take(kept)
+        return Diagnosis(self.truth, results, self.match_types[kept], self.truth_indices[kept])
 
-    def sweep(self) -> Sweep:
-        """Precision, recall and F1 against the score threshold."""
+    def sweep(self) -> ThresholdSweep:
+        """Computes precision, recall and F1 at each score threshold."""
         kept = np.searchsorted(-self.results.scores, -THRESHOLDS)
-        found, wanted = np.append(0, np.cumsum(self.hits))[kept], max(self.wanted.sum(), 1)
-        precision = np.divide(found, kept, out=np.full(len(kept), np.nan), where=kept > 0)
-        return Sweep(precision, found / wanted, 2 * found / (kept + wanted))
+        correct = np.append(0, np.cumsum(self.true_positives))[kept]
+        total = max(self.truth_counts.sum(), 1)
+        precision = np.divide(correct, kept, out=np.full(len(kept), np.nan), where=kept > 0)
+        return ThresholdSweep(precision, correct / total, 2 * correct / (kept + total))
 
     def confusions(self) -> np.ndarray:
-        """Rows of (true class, detected class, count), with each object and detection in one.
+        """Returns rows of (true class, detected class, count), counting each box once.
 
-        An object with no hit goes to its best detection of a wrong class, or else to `NOTHING`.
+        An undetected object pairs with its best wrong-class detection, or else with `NO_CLASS`.
         """
-        paired = self.hits | self._rescuers(Kind.WRONG_CLASS)
-        true = np.where(paired, np.r_[self.truth.labels, NOTHING][self.objects], NOTHING)
-        missed = self.truth.labels[_without(self.unfound, self.objects[paired])]
-        detected = np.append(self.results.labels, np.full(len(missed), NOTHING))
+        paired = self.true_positives | self._fixable(MatchType.WRONG_CLASS)
+        true = np.where(paired, np.r_[self.truth.labels, NO_CLASS][self.truth_indices], NO_CLASS)
+        missed = self.truth.labels[_without(self.undetected, self.truth_indices[paired])]
+        detected = np.append(self.results.labels, np.full(len(missed), NO_CLASS))
         return count_pairs(np.append(true, missed), detected)
 
-    def losses(self, average: voc.Average) -> dict[str, float]:
-        """How much the mAP would gain if one kind of mistake were mended, for each kind.
+    def map_gains(self, average: voc.APFn) -> dict[str, float]:
+        """Returns the gain in mAP from fixing each type of error alone.
 
-        The best wrong class or poor box on an unfound object becomes its hit, and other false
-        detections go. An unfound object with neither is "missed", and is mended by leaving it out.
+        The best wrong class or poor box on an undetected object becomes a true positive, and other
+        false positives are removed. An undetected object with neither is "missed", and is dropped.
         """
-        labels, hits, wanted = self.results.labels, self.hits, self.wanted
+        labels, correct, counts = self.results.labels, self.true_positives, self.truth_counts
 
-        def mean(labels: np.ndarray, hits: np.ndarray, left: np.ndarray) -> float:
-            # A class that has had all its objects left out has nothing more to lose.
-            total = sum(average(*curve) for _, *curve in voc.curves(labels, hits, left))
-            return float(total + (left < wanted.clip(max=1)).sum()) / max((wanted > 0).sum(), 1)
+        def mean_ap(labels: np.ndarray, correct: np.ndarray, remaining: np.ndarray) -> float:
+            total = sum(average(*curve) for _, *curve in voc.pr_curves(labels, correct, remaining))
+            emptied = (remaining < counts.clip(max=1)).sum()  # These classes count as AP 1.
+            return float(total + emptied) / max((counts > 0).sum(), 1)
 
-        mended, missed = {}, self.unfound
-        for kind in (Kind.WRONG_CLASS, Kind.POOR_BOX, Kind.DUPLICATE, Kind.BACKGROUND):
-            rescuers = self._rescuers(kind)
-            missed = _without(missed, self.objects[rescuers])
-            kept, right = rescuers | (self.kinds != kind), labels.copy()
-            right[rescuers] = self.truth.labels[self.objects[rescuers]]
-            mended[kind.name.lower()] = mean(right[kept], (hits | rescuers)[kept], wanted)
-        mended["missed"] = mean(labels, hits, wanted - self._per_class(missed))
-        before = mean(labels, hits, wanted)
-        return {name: float(after - before) for name, after in mended.items()}
+        after, missed = {}, self.undetected
+        for error in ERROR_TYPES:
+            fixable = self._fixable(error)
+            missed = _without(missed, self.truth_indices[fixable])
+            kept, new_labels = fixable | (self.match_types != error), labels.copy()
+            new_labels[fixable] = self.truth.labels[self.truth_indices[fixable]]
+            after[error.name.lower()] = mean_ap(new_labels[kept], (correct | fixable)[kept], counts)
+        after["missed"] = mean_ap(labels, correct, counts - self._per_class(missed))
+        before = mean_ap(labels, correct, counts)
+        return {name: float(value - before) for name, value in after.items()}
 
-    def _rescuers(self, kind: Kind) -> np.ndarray:
-        """(k,) the best detection of this kind on each unfound object."""
-        on_unfound = np.append(self.unfound, False)[self.objects]
-        return voc.first_claims(self.objects, on_unfound & (self.kinds == kind))
+    def _fixable(self, error: MatchType) -> np.ndarray:
+        """Returns a (k,) mask of the best detection of this type on each undetected object."""
+        on_undetected = np.append(self.undetected, False)[self.truth_indices]
+        return voc.first_matches(self.truth_indices, on_undetected & (self.match_types == error))
 
     def _per_class(self, boxes: np.ndarray) -> np.ndarray:
         return np.bincount(self.truth.labels[boxes], minlength=len(self.truth.classes))
 
 
 def count_pairs(true: np.ndarray, detected: np.ndarray) -> np.ndarray:
-    """Rows of (true class, detected class, count), for the pairs that occur."""
+    """Returns rows of (true class, detected class, count), for the pairs that occur."""
     base = int(detected.max(initial=0)) + 2
     codes, counts = np.unique((true.astype(np.int64) + 1) * base + detected + 1, return_counts=True)
     return np.column_stack([codes // base - 1, codes % base - 1, counts])

@@ -27,27 +27,26 @@ HEADLINES = {
 def score(metric: str, truth: Samples, results: Results) -> dict[str, Any]:
     """Scores detections from 0 to 1, as `metric`, `protocol`, `map`, `recall` and `per_class`.
 
-    A class with no true box has an AP of None and stays out of the means. `recall` is the mean
-    over classes with every detection counted; for COCO it is AR100, and `stats` holds the twelve.
+    A class with no ground truth has an AP of None and is left out of the means. `recall` is the
+    mean over classes, using every detection; for COCO it is AR100, and `stats` has all twelve.
     The metric "top1" is for classifiers, and gives `top1` and `top5` in place of these.
     """
     if metric not in METRICS:
         raise UserError(f"There is no metric {metric!r}. {suggest(metric, METRICS)}")
-    results = checked(results, truth)
+    results = validate_results(results, truth)
     labelled = truth.image_labels >= 0
-    if not labelled.all() if metric == "top1" else labelled.any():
-        wanted = "a label for each image" if metric == "top1" else "boxes, not labels of images"
-        raise UserError(f"The metric {metric} needs data with {wanted}.")
+    if metric != "top1" and labelled.any():
+        raise UserError(f"The metric {metric} needs data with boxes, not image labels.")
     if metric == "top1":
-        accuracies = {
-            f"top{k}": classification.top_k(truth.image_labels, results, k) for k in (1, 5)
-        }
-        return {"metric": metric, "protocol": METRICS[metric], **accuracies}
+        if not labelled.all():
+            raise UserError("The metric top1 needs data with a label for each image.")
+        top1, top5 = (classification.top_k(truth.image_labels, results, k) for k in (1, 5))
+        return {"metric": metric, "protocol": METRICS[metric], "top1": top1, "top5": top5}
     extras = {}
     if metric == "coco":
         precisions, recalls, extras["stats"] = coco.evaluate(truth, results)
     else:
-        precisions, recalls = voc.evaluate(truth, results, voc.average_of(metric))
+        precisions, recalls = voc.evaluate(truth, results, voc.ap_function(metric))
     present = ~np.isnan(precisions)
     return {
         "metric": metric,
@@ -63,7 +62,7 @@ def score(metric: str, truth: Samples, results: Results) -> dict[str, Any]:
 
 
 def describe(scores: dict[str, Any]) -> str:
-    """The result of `score` as a table for people."""
+    """Formats the result of `score` as a text table."""
     stats = zip(coco.STATS, scores.get("stats", ()), strict=False)
     sections = [
         scores.get("per_class", {}),
@@ -79,11 +78,11 @@ def describe(scores: dict[str, Any]) -> str:
     return METRICS[scores["metric"]] + "\n" + "\n\n".join(tables)
 
 
-def checked(results: Results, truth: Samples) -> Results:
-    """The results in double precision, once their indices are known to fit the truth."""
+def validate_results(results: Results, truth: Samples) -> Results:
+    """Checks the results' indices against the ground truth, and returns them in float64."""
     rows, labels = np.asarray(results.rows, np.int64), np.asarray(results.labels, np.int64)
-    for name, values, known in (("rows", rows, truth.ids), ("labels", labels, truth.classes)):
-        if ((values < 0) | (values >= len(known))).any():
-            raise UserError(f"The detections' {name} must lie from 0 to {len(known) - 1}.")
+    for name, values, choices in (("rows", rows, truth.ids), ("labels", labels, truth.classes)):
+        if ((values < 0) | (values >= len(choices))).any():
+            raise UserError(f"The detections' {name} must be from 0 to {len(choices) - 1}.")
     boxes = np.asarray(results.boxes, np.float64).reshape(-1, 4)
     return Results(rows, boxes, np.asarray(results.scores, np.float64), labels)

@@ -15,7 +15,7 @@ from detect.ops import WordTree
 def flatten_tree(
     truth: Samples, results: Results, tree: Mapping[str, Any]
 ) -> tuple[Samples, Results]:
-    """Relabels both with the nodes that the truth uses as classes. `results` may have no others.
+    """Relabels both with the ground truth's nodes as classes. `results` may use no other node.
 
     An object also counts as each of its ancestors among those nodes.
     """
@@ -40,7 +40,7 @@ def score_on_tree(
 ) -> dict[str, Any]:
     """Applies `score` to the result of `flatten_tree`.
 
-    For a detector, `map_with_boxes` and `map_without_boxes` divide the classes by whether training
+    For a detector, `map_with_boxes` and `map_without_boxes` split the classes by whether training
     had a box of them or of a descendant.
     """
     scores = score(metric, *flatten_tree(truth, results, tree))

@@ -1,1 +1,1 @@
-"""Images and pages for people: drawn detections, plots and HTML reports."""
+"""HTML reports and plots."""

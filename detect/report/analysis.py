@@ -1,22 +1,24 @@
-"""What a run's page takes from the scored images, as plain JSON that outlives them."""
+"""The error analysis for a run's page, as plain JSON, so that the page needs no data or model."""
 
+import math
 from typing import NotRequired, TypedDict
 
 import numpy as np
 
+from detect.common.text import pluralise
 from detect.data import Results, Samples
 from detect.metrics import classification, voc
-from detect.metrics.diagnosis import NOTHING, THRESHOLDS, Diagnosis, Kind, count_pairs
+from detect.metrics.diagnosis import NO_CLASS, THRESHOLDS, Diagnosis, MatchType, count_pairs
 from detect.report import scenes
 from detect.report.scenes import Mark, Scene
 
 RECALLS = np.arange(101) / 100
-WORST_SHOWN = 8
+MAX_WORST_IMAGES = 8
 RIGHT, WRONG, IGNORED = "#38bdf8", "#ff8a3d", "#d4d4d8"
 
 
 class Analysis(TypedDict):
-    """A classifier's lacks the optional keys."""
+    """The analysis in report.json. A classifier's has none of the optional keys."""
 
     classes: list[str]
     pictures: int  # The number of images.
@@ -26,82 +28,86 @@ class Analysis(TypedDict):
     at_threshold: NotRequired[dict[str, float | None]]  # Precision, recall and F1 there.
     sweep: NotRequired[dict[str, list[float | None]]]  # The same at each of `THRESHOLDS`.
     curves: NotRequired[dict[str, list[float | None]]]  # By class, the precision at `RECALLS`.
-    losses: NotRequired[dict[str, float]]  # The mAP that each kind of mistake costs.
+    losses: NotRequired[dict[str, float]]  # The gain in mAP from fixing each type of error.
 
 
 def analyse(metric: str, samples: Samples, results: Results) -> Analysis:
-    """The analysis of the results that `metric` has scored."""
+    """Analyses the results that `metric` has scored."""
     if metric == "top1":
-        return _of_classifier(samples, results)
-    whole = Diagnosis.of(samples, results)
-    sweep = whole.sweep()
+        return _analyse_classifier(samples, results)
+    full = Diagnosis.of(samples, results)
+    sweep = full.sweep()
     threshold = float(THRESHOLDS[sweep.best])
-    kept = whole.above(threshold)
-    rates = {name: _plain(values) for name, values in sweep._asdict().items()}
-    curves = voc.curves(whole.results.labels, whole.hits, whole.wanted)
+    kept = full.above(threshold)
+    by_threshold = {name: _to_json(values) for name, values in sweep._asdict().items()}
+    curves = voc.pr_curves(full.results.labels, full.true_positives, full.truth_counts)
     return Analysis(
         classes=list(samples.classes),
         pictures=len(samples),
         confusions=kept.confusions().tolist(),
-        worst=_most_mistakes(samples, kept),
+        worst=_worst_images(samples, kept),
         threshold=threshold,
-        at_threshold={name: values[sweep.best] for name, values in rates.items()},
-        sweep=rates,
+        at_threshold={name: values[sweep.best] for name, values in by_threshold.items()},
+        sweep=by_threshold,
         curves={
-            samples.classes[label]: _plain(voc.precision_at(RECALLS, *curve))
+            samples.classes[label]: _to_json(voc.precision_at(RECALLS, *curve))
             for label, *curve in curves
         },
-        losses=whole.losses(voc.average_of(metric)),
+        losses=full.map_gains(voc.ap_function(metric)),
     )
 
 
-def _of_classifier(samples: Samples, results: Results) -> Analysis:
-    best, true = classification.best(results, 1), samples.image_labels
-    answers, scores = np.full(len(samples), NOTHING), np.zeros(len(samples))
-    answers[best.rows], scores[best.rows] = best.labels, best.scores
-    wrong, names = np.flatnonzero(answers != true), [*samples.classes, "nothing"]
+def _analyse_classifier(samples: Samples, results: Results) -> Analysis:
+    best, true = classification.top_results(results, 1), samples.image_labels
+    predicted, scores = np.full(len(samples), NO_CLASS), np.zeros(len(samples))
+    predicted[best.rows], scores[best.rows] = best.labels, best.scores
+    wrong, names = np.flatnonzero(predicted != true), [*samples.classes, "nothing"]
 
     def show(row: int) -> Scene | None:
-        verdict = f"{names[true[row]]}, taken for {names[answers[row]]} ({scores[row]:.2f})"
-        return scenes.of_sample(samples, row, verdict, [])
+        verdict = f"{names[true[row]]}, predicted as {names[predicted[row]]} ({scores[row]:.2f})"
+        return scenes.sample_scene(samples, row, verdict, [])
 
-    surest = wrong[np.argsort(-scores[wrong], kind="stable")[:WORST_SHOWN]]
+    most_confident = wrong[np.argsort(-scores[wrong], kind="stable")[:MAX_WORST_IMAGES]]
     return Analysis(
         classes=list(samples.classes),
         pictures=len(samples),
-        confusions=count_pairs(true, answers).tolist(),
-        worst=[*filter(None, map(show, surest))],
+        confusions=count_pairs(true, predicted).tolist(),
+        worst=[scene for row in most_confident if (scene := show(row))],
     )
 
 
-def _most_mistakes(samples: Samples, kept: Diagnosis) -> list[Scene]:
-    results, unfound, counted = kept.results, kept.unfound, voc.counted(samples)
-    false = np.bincount(results.rows[~kept.hits], minlength=len(samples))
-    missed = np.bincount(samples.rows[unfound], minlength=len(samples))
+def _worst_images(samples: Samples, kept: Diagnosis) -> list[Scene]:
+    results, undetected, evaluated = kept.results, kept.undetected, voc.is_evaluated(samples)
+    false_positives = np.bincount(results.rows[~kept.true_positives], minlength=len(samples))
+    missed = np.bincount(samples.rows[undetected], minlength=len(samples))
 
-    def true_mark(box: int, size: np.ndarray) -> Mark:
+    def truth_mark(box: int, size: np.ndarray) -> Mark:
         name = samples.classes[samples.labels[box]]
-        colour = WRONG if unfound[box] else RIGHT if counted[box] else IGNORED
-        note = "not found" if unfound[box] else "found" if counted[box] else "not counted"
-        return scenes.mark(samples.boxes[box] / size, name, colour, note, stress=unfound[box])
+        colour, note = (RIGHT, "detected") if evaluated[box] else (IGNORED, "ignored")
+        if undetected[box]:
+            colour, note = WRONG, "undetected"
+        return scenes.mark(samples.boxes[box] / size, name, colour, note, stress=undetected[box])
 
-    def found_mark(index: int, size: np.ndarray) -> Mark:
-        kind = Kind(kept.kinds[index])
+    def detection_mark(index: int, size: np.ndarray) -> Mark:
+        match_type = MatchType(kept.match_types[index])
         caption = f"{samples.classes[results.labels[index]]} {results.scores[index]:.2f}"
-        colour, note = RIGHT if kind is Kind.HIT else WRONG, kind.name.lower().replace("_", " ")
-        return scenes.mark(results.boxes[index] / size, caption, colour, note, kind is not Kind.HIT)
+        note = match_type.name.lower().replace("_", " ")
+        wrong = match_type is not MatchType.TRUE_POSITIVE
+        colour = WRONG if wrong else RIGHT
+        return scenes.mark(results.boxes[index] / size, caption, colour, note, stress=wrong)
 
     def show(row: int) -> Scene | None:
         size = samples.sizes[row, [1, 0, 1, 0]]
-        true = [true_mark(box, size) for box in range(*samples.offsets[row : row + 2])]
-        found = [found_mark(index, size) for index in np.flatnonzero(results.rows == row).tolist()]
-        verdict = f"{missed[row]} not found, {false[row]} false"
-        return scenes.of_sample(samples, row, verdict, true, found)
+        true = [truth_mark(box, size) for box in range(*samples.offsets[row : row + 2])]
+        detected = [detection_mark(i, size) for i in np.flatnonzero(results.rows == row).tolist()]
+        verdict = f"{missed[row]} undetected, {pluralise(false_positives[row], 'false positive')}"
+        return scenes.sample_scene(samples, row, verdict, true, detected)
 
-    worst = np.argsort(-(false + missed), kind="stable")[:WORST_SHOWN]
-    return [*filter(None, map(show, worst[(false + missed)[worst] > 0]))]
+    errors = false_positives + missed
+    worst = np.argsort(-errors, kind="stable")[:MAX_WORST_IMAGES]
+    return [scene for row in worst if errors[row] and (scene := show(row))]
 
 
-def _plain(values: np.ndarray) -> list[float | None]:
-    """Rounded, and without the NaN that JSON lacks."""
-    return [None if value != value else value for value in values.round(4).tolist()]
+def _to_json(values: np.ndarray) -> list[float | None]:
+    """Rounds the values, and replaces NaN, which JSON lacks, with None."""
+    return [None if math.isnan(value) else value for value in values.round(4).tolist()]

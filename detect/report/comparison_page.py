@@ -1,5 +1,6 @@
 """The page that compares several runs."""
 
+import itertools
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -11,7 +12,7 @@ from detect.report.analysis import RECALLS
 from detect.report.markup import Html
 from detect.report.page import Section
 from detect.report.record import Record
-from detect.report.run_page import MISTAKES, MOST_CURVES, about_curves, weakest_first
+from detect.report.run_page import MAX_CURVES, MISTAKES, about_curves, weakest_first
 
 CHARTS = {
     "map": "mAP on validation",
@@ -25,20 +26,16 @@ ABSENT = "(not set)"
 
 
 def render(runs: Sequence[Record]) -> Html:
-    """The runs side by side. Their names must differ."""
-    figures = (
-        charts.lines(
-            title,
-            {run.name: run.series(key) for run in runs},
-            "Step",
-            charts.UNIT if key in HEADLINES else None,
-        )
-        for key, title in CHARTS.items()
-    )
+    """Renders the runs side by side. Their names must differ."""
+    figures = []
+    for key, title in CHARTS.items():
+        series = {run.name: run.series(key) for run in runs}
+        y_axis = charts.UNIT if key in HEADLINES else None
+        figures.append(charts.lines(title, series, "Step", y_axis))
     sections = [
         _scores(runs),
         _differences(runs),
-        Section("Training", "As logged, step by step.", page.grid(figures)),
+        Section("Training", "The logged values, by step.", page.grid(figures)),
         *_classes(runs),
         _mistakes(runs),
     ]
@@ -49,24 +46,18 @@ def render(runs: Sequence[Record]) -> Html:
 def _scores(runs: Sequence[Record]) -> Section:
     keys = [key for key in HEADLINES if any(key in run.scores for run in runs)]
     head = ["Run", *(HEADLINES[key] for key in keys), "Model", "Steps", "Split", "Metric"]
-    rows = (
-        [
-            run.name,
-            *(page.bar(run.scores.get(key)) for key in keys),
-            run.family,
-            run.progress,
-            run.scores["split"] or "none",
-            run.settings["eval.metric"],
-        ]
-        for run in runs
-    )
-    trials = {
+    rows = []
+    for run in runs:
+        bars = [page.bar(run.scores.get(key)) for key in keys]
+        split, metric = run.scores["split"] or "none", run.settings["eval.metric"]
+        rows.append([run.name, *bars, run.family, run.progress, split, metric])
+    protocols = {
         (run.scores["metric"], run.settings.get(f"dataset.{split}"))
         for run in runs
         if (split := run.scores["split"])
     }
-    about = "An unfinished run has its best scores on validation so far."
-    if len(trials) > 1:
+    about = "An unfinished run shows its best validation scores so far."
+    if len(protocols) > 1:
         about = f"These come from different images or metrics, and do not rank the runs. {about}"
     return Section("Scores", about, page.table(head, rows))
 
@@ -75,9 +66,9 @@ def _differences(runs: Sequence[Record]) -> Section:
     keys = sorted({key for run in runs for key in run.settings})
     values = {key: [run.settings.get(key, ABSENT) for run in runs] for key in keys}
     rows = (
-        [key, *map(page.setting, each)]
-        for key, each in values.items()
-        if any(value != each[0] for value in each)
+        [key, *map(page.setting, row)]
+        for key, row in values.items()
+        if any(value != row[0] for value in row)
     )
     table = page.table(["Key", *(run.name for run in runs)], rows, "settings")
     about = "The config keys, data and versions that differ."
@@ -85,37 +76,33 @@ def _differences(runs: Sequence[Record]) -> Section:
 
 
 def _classes(runs: Sequence[Record]) -> list[Section]:
-    precisions = [run.scores.get("per_class", {}) for run in runs]
-    known = {name: [own.get(name) for own in precisions] for one in precisions for name in one}
-    present = {name: [ap for ap in each if ap is not None] for name, each in known.items()}
-    names = weakest_first({name: fmean(each) for name, each in present.items() if each})
-    rows = ([name, *map(page.bar, known[name])] for name in names)
+    by_run = [run.scores.get("per_class", {}) for run in runs]
+    by_class = {name: [aps.get(name) for aps in by_run] for name in itertools.chain(*by_run)}
+    present = {name: [ap for ap in aps if ap is not None] for name, aps in by_class.items()}
+    names = weakest_first({name: fmean(aps) for name, aps in present.items() if aps})
+    rows = ([name, *map(page.bar, by_class[name])] for name in names)
     table = page.table(["Class", *(run.name for run in runs)], rows)
 
     curves = [run.analysis.get("curves", {}) if run.analysis else {} for run in runs]
-    drawn = [name for name in names if any(name in own for own in curves)]
+    drawn = [name for name in names if any(name in run_curves for run_curves in curves)]
     figures = (
-        charts.curve(name, "", RECALLS, [own.get(name) for own in curves])
-        for name in drawn[:MOST_CURVES]
+        charts.curve(name, "", RECALLS, [run_curves.get(name) for run_curves in curves])
+        for name in drawn[:MAX_CURVES]
     )
     content = charts.legend([run.name for run in runs]), page.grid(figures, "curves")
     return [
-        Section("Classes", "The AP of each, the weakest first.", table),
+        Section("Classes", "The AP of each class, lowest first.", table),
         Section("Precision and recall", about_curves(len(drawn)), content if drawn else None),
     ]
 
 
 def _mistakes(runs: Sequence[Record]) -> Section:
-    judged = {run.name: run.analysis for run in runs if run.analysis and "losses" in run.analysis}
+    analyses = {run.name: run.analysis for run in runs if run.analysis and "losses" in run.analysis}
     head = ["Run", *(name for name, _ in MISTAKES.values()), "Best F1", "At threshold"]
-    rows = (
-        [
-            name,
-            *(f"{analysis['losses'][key]:+.3f}" for key in MISTAKES),
-            page.score(analysis["at_threshold"]["f1"]),
-            f"{analysis['threshold']:.2f}",
-        ]
-        for name, analysis in judged.items()
-    )
-    about = f"The gain in mAP at IoU {IOU_THRESHOLD} from mending one kind of mistake alone."
+    rows = []
+    for name, analysis in analyses.items():
+        gains = [f"{analysis['losses'][key]:+.3f}" for key in MISTAKES]
+        best_f1 = page.score(analysis["at_threshold"]["f1"])
+        rows.append([name, *gains, best_f1, f"{analysis['threshold']:.2f}"])
+    about = f"The gain in mAP at IoU {IOU_THRESHOLD} from fixing one type of mistake alone."
     return Section("Mistakes", about, page.table(head, rows))

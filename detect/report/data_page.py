@@ -12,8 +12,7 @@ from detect.report.markup import Html, tag
 from detect.report.page import Section
 from detect.report.scenes import Scene
 
-EXAMPLES_SHOWN = 8
-"""Of each split."""
+EXAMPLES_PER_SPLIT = 8
 COUNTS = {
     "images": "Images",
     "background": "Background",
@@ -26,7 +25,7 @@ RATIOS = charts.Axis(2.0 ** np.arange(-3, 4), logarithmic=True)
 
 
 def render(dataset: Dataset, report: Report, fit: str = "") -> Html:
-    """The page of a data set and its `data.check`. `fit` says how it suits a config."""
+    """Renders a data set and its `data.check` report. `fit` says how it suits a config."""
     splits = report["splits"]
     figures = {
         "classes": len(report["classes"]),
@@ -34,10 +33,9 @@ def render(dataset: Dataset, report: Report, fit: str = "") -> Html:
         "repairs": sum(report["repairs"].values()),
         "refusals": len(report["errors"]),
     }
-    lead = (
-        page.paragraph(report["source"], report["format"] and f", read as {report['format']}"),
-        page.tiles({name: f"{count:,}" for name, count in figures.items()}),
-    )
+    read_as = f", read as {report['format']}" if report["format"] else None
+    tiles = page.tiles({name: f"{count:,}" for name, count in figures.items()})
+    lead = page.paragraph(report["source"], read_as), tiles
     findings = data.describe(report | {"splits": {}}) or "Nothing was repaired, noted or refused."
     rows = ([name, *(f"{split[key]:,}" for key in COUNTS)] for name, split in splits.items())
     sections = [
@@ -47,18 +45,17 @@ def render(dataset: Dataset, report: Report, fit: str = "") -> Html:
             "A background image has no object.",
             page.table(["Split", *COUNTS.values()], rows),
         ),
-        Section("Classes", "Boxes, or labelled images. The rarest first.", _classes(report)),
-        Section("Fit", "How the boxes suit the config.", fit and tag("pre", fit)),
+        Section("Classes", "Boxes or labelled images, rarest class first.", _classes(report)),
+        Section("Fit", "How the boxes suit the config.", tag("pre", fit) if fit else None),
     ]
     if dataset.splits:
         name = max(dataset.splits, key=lambda name: len(dataset.splits[name]))
         about = f"In {name}, the largest split."
-        sections.append(Section("Sizes and places", about, _shapes(dataset.splits[name])))
-    galleries = [
-        (tag("h3", name), scenes.gallery(examples, f"split{index}"))
-        for index, (name, samples) in enumerate(dataset.splits.items())
-        if (examples := _examples(samples))
-    ]
+        sections.append(Section("Sizes and positions", about, _shapes(dataset.splits[name])))
+    galleries = []
+    for index, (name, samples) in enumerate(dataset.splits.items()):
+        if examples := _examples(samples):
+            galleries += [tag("h3", name), scenes.gallery(examples, f"split{index}")]
     sections.append(Section("Examples", "Evenly spaced, as they were read.", galleries))
     title = PurePath(report["source"]).name or report["source"]
     return page.document("Data set", title, lead, sections)
@@ -67,34 +64,27 @@ def render(dataset: Dataset, report: Report, fit: str = "") -> Html:
 def _classes(report: Report) -> Html | None:
     splits = report["splits"].values()
     counts = [split.get("images_per_class", split["boxes_per_class"]) for split in splits]
-    most = [max(own.values(), default=0) or 1 for own in counts]
-    names = sorted(report["classes"], key=lambda name: sum(own[name] for own in counts))
-    rows = (
-        [
-            name,
-            *(
-                page.bar(own[name] / top, f"{own[name]:,}")
-                for own, top in zip(counts, most, strict=True)
-            ),
-        ]
-        for name in names
-    )
-    return page.table(["Class", *report["splits"]], rows)
+    names = sorted(report["classes"], key=lambda name: sum(split[name] for split in counts))
+    columns = []
+    for split in counts:
+        largest = max(split.values(), default=0) or 1
+        columns.append([page.bar(split[name] / largest, f"{split[name]:,}") for name in names])
+    return page.table(["Class", *report["splits"]], zip(names, *columns, strict=True))
 
 
 def _shapes(samples: Samples) -> Html | None:
-    boxes, pixels = _fractions(samples), samples.boxes[:, 2:] - samples.boxes[:, :2]
+    boxes, pixels = _normalised_boxes(samples), samples.boxes[:, 2:] - samples.boxes[:, :2]
     sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
-    across, down = ((boxes[:, :2] + boxes[:, 2:]) / 2).T
+    xs, ys = ((boxes[:, :2] + boxes[:, 2:]) / 2).T
     counts = np.diff(samples.offsets)[samples.image_labels < 0]
     return page.grid(
         [
-            charts.histogram("Size of boxes", sides, "Root of the share of the image", charts.UNIT),
-            charts.histogram("Shape of boxes", np.divide(*pixels.T), "Width over height", RATIOS),
-            charts.histogram("Boxes in an image", counts, "Boxes"),
-            charts.histogram("Centres, across", across, "From left to right", charts.UNIT),
-            charts.histogram("Centres, down", down, "From top to bottom", charts.UNIT),
-            charts.histogram("Size of images", samples.sizes.max(axis=1), "Long side in pixels"),
+            charts.histogram("Box size", sides, "Square root of the relative area", charts.UNIT),
+            charts.histogram("Box aspect ratio", np.divide(*pixels.T), "Width over height", RATIOS),
+            charts.histogram("Boxes per image", counts, "Boxes"),
+            charts.histogram("Box centre x", xs, "From left to right", charts.UNIT),
+            charts.histogram("Box centre y", ys, "From top to bottom", charts.UNIT),
+            charts.histogram("Image size", samples.sizes.max(axis=1), "Long side in pixels"),
         ]
     )
 
@@ -103,12 +93,12 @@ def _examples(samples: Samples) -> list[Scene]:
     def show(row: int) -> Scene | None:
         one = samples.take([row])
         label = one.classes[one.image_labels[0]] if one.image_labels[0] >= 0 else ""
-        marks = scenes.class_marks(_fractions(one), one.labels, one.classes)
-        return scenes.of_sample(one, 0, label, marks)
+        marks = scenes.class_marks(_normalised_boxes(one), one.labels, one.classes)
+        return scenes.sample_scene(one, 0, label, marks)
 
-    rows = np.linspace(0, len(samples) - 1, min(EXAMPLES_SHOWN, len(samples))).astype(int)
-    return [*filter(None, map(show, rows))]
+    rows = np.linspace(0, len(samples) - 1, min(EXAMPLES_PER_SPLIT, len(samples))).astype(int)
+    return [scene for row in rows if (scene := show(row))]
 
 
-def _fractions(samples: Samples) -> np.ndarray:
+def _normalised_boxes(samples: Samples) -> np.ndarray:
     return samples.boxes / samples.sizes[samples.rows][:, [1, 0, 1, 0]]

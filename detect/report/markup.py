@@ -1,4 +1,4 @@
-"""HTML and SVG built from calls. Every string is escaped unless it was made here."""
+"""Builds HTML and SVG. Every string is escaped unless it is already `Html`."""
 
 import html
 from collections.abc import Iterable
@@ -6,11 +6,11 @@ from typing import Any
 
 
 class Html(str):
-    """Markup, as against text."""
+    """Markup, which is not escaped again."""
 
 
 def join(content: Any) -> Html:
-    """Text, numbers, markup or nested iterables of them as markup. None and False give nothing."""
+    """Converts text, numbers, markup or nested iterables to markup. None and False are dropped."""
     if isinstance(content, Html):
         return content
     if content is None or content is False:
@@ -21,9 +21,9 @@ def join(content: Any) -> Html:
 
 
 def tag(name: str, /, *content: Any, **attributes: Any) -> Html:
-    """An element. `class_` gives `class`, `aria_label` gives `aria-label`, and None is left out."""
+    """Builds an element. `class_` is `class`, `aria_label` is `aria-label`, and None is omitted."""
     written = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{html.escape(_spell(value))}"'
+        f' {key.rstrip("_").replace("_", "-")}="{html.escape(_format(value))}"'
         for key, value in attributes.items()
         if value is not None
     )
@@ -31,5 +31,5 @@ def tag(name: str, /, *content: Any, **attributes: Any) -> Html:
     return Html(f"<{name}{written}>{end}")
 
 
-def _spell(value: Any) -> str:
+def _format(value: Any) -> str:
     return f"{value:.5g}" if isinstance(value, float) else str(value)

@@ -1,4 +1,4 @@
-"""The parts that every page is made of. A page is one file, with no script and no link out."""
+"""The building blocks of every page. A page is one file, with no script and no external link."""
 
 import importlib.resources
 import json
@@ -12,7 +12,7 @@ from detect.errors import UserError
 from detect.report.markup import Html, join, tag
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-LONGEST_VALUE = 160
+MAX_VALUE_LENGTH = 160
 
 
 class Section(NamedTuple):
@@ -24,7 +24,7 @@ class Section(NamedTuple):
 
 
 def document(kind: str, title: str, lead: Any, sections: Iterable[Section]) -> Html:
-    """A whole page: `lead` under the title, a list of the sections, and then those."""
+    """Builds a complete page: the title, `lead`, links to the sections, and the sections."""
     filled = (section._replace(content=join(section.content)) for section in sections)
     shown = {"-".join(one.title.lower().split()): one for one in filled if one.content}
     style = importlib.resources.files(__package__).joinpath("style.css").read_text("utf-8")
@@ -47,31 +47,31 @@ def document(kind: str, title: str, lead: Any, sections: Iterable[Section]) -> H
 
 
 def save(path: Path, page: Html) -> None:
-    """Writes a page. Its suffix keeps a slip from overwriting a file of another kind."""
+    """Writes a page. It requires .html, so that a typo cannot overwrite another kind of file."""
     if path.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"A report is a page, and {path} does not end in .html. Name such a file.")
+        raise UserError(f"A report is HTML, but {path} does not end in .html. Choose another name.")
     write_atomic(path, page.encode(errors="backslashreplace"))  # A file's name need not be Unicode.
 
 
 def paragraph(*content: Any) -> Html:
-    """A few words of explanation."""
+    """Builds a paragraph of explanation."""
     return tag("p", content, class_="about")
 
 
 def tiles(figures: Mapping[str, str]) -> Html:
-    """Headline figures, by what they are."""
+    """Builds a row of headline figures, each with its name."""
     cells = (tag("div", tag("dt", name), tag("dd", value)) for name, value in figures.items())
     return tag("dl", cells, class_="tiles")
 
 
 def grid(figures: Iterable[Html | None], kind: str = "charts") -> Html | None:
-    """Figures in as many columns as fit, if there are any."""
+    """Lays out figures in as many columns as fit. Returns None if there are none."""
     content = join(figures)
     return tag("div", content, class_=kind) if content else None
 
 
 def table(head: Sequence[Any], rows: Iterable[Iterable[Any]], kind: str = "numbers") -> Html | None:
-    """A table, if it has rows. A long one scrolls."""
+    """Builds a table, which scrolls if it is long. Returns None if it has no rows."""
     if not (body := join(tag("tr", (tag("td", cell) for cell in row)) for row in rows)):
         return None
     titles = tag("thead", tag("tr", (tag("th", title) for title in head)))
@@ -79,20 +79,20 @@ def table(head: Sequence[Any], rows: Iterable[Iterable[Any]], kind: str = "numbe
 
 
 def bar(share: float | None, text: str | None = None) -> Html:
-    """A number beside a bar that is `share` of its greatest length."""
+    """Builds a number next to a bar that fills the fraction `share` of its width."""
     length = tag("i", style=f"width:{max(share or 0, 0):.1%}")
     return tag("span", tag("span", length), text or score(share), class_="bar")
 
 
 def score(value: float | None) -> str:
-    """A score from 0 to 1, or a dash for none."""
+    """Formats a score from 0 to 1, or a dash for None."""
     return "\N{EN DASH}" if value is None else f"{value:.3f}"
 
 
 def setting(value: Any) -> str:
-    """A config's value. A long one is cut, with a checksum that tells it from others."""
+    """Formats a config value. A long one is truncated, with a checksum to tell it from others."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    if len(text) <= LONGEST_VALUE:
+    if len(text) <= MAX_VALUE_LENGTH:
         return text
     size = f"{len(value):,} items, " if isinstance(value, list) else ""
-    return f"{text[:LONGEST_VALUE]}... ({size}checksum {zlib.crc32(ascii(value).encode()):08x})"
+    return f"{text[:MAX_VALUE_LENGTH]}... ({size}checksum {zlib.crc32(ascii(value).encode()):08x})"

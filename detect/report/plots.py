@@ -23,7 +23,7 @@ def save(figure: Figure, path: Path) -> None:
 def anchor_levels(
     levels: Sequence[np.ndarray], unclipped: Sequence[np.ndarray], size: tuple[int, int]
 ) -> Figure:
-    """A panel for each level of (cells, shapes, 4): all its centres, and a middle cell's shapes.
+    """Plots each level of (cells, shapes, 4): all its centres, and the middle cell's shapes.
 
     Clipping moves the centre of a box, so the cells' centres come from `unclipped`.
     """
@@ -54,7 +54,7 @@ def anchor_levels(
 def clusters(
     sizes: np.ndarray, anchors: np.ndarray, nearest: np.ndarray, quality: dict[int, float]
 ) -> Figure:
-    """Box sizes coloured by their `nearest` anchor, the anchors' shapes, and mean IoU against k."""
+    """Plots box sizes coloured by their `nearest` anchor, the anchors, and mean IoU against k."""
     figure = Figure(figsize=(13, 4.4), layout="constrained")
     points, shapes, curve = figure.subplots(1, 3)
     shown = slice(None, None, math.ceil(len(sizes) / 8000))

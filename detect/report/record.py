@@ -1,4 +1,4 @@
-"""All that the pages know of one run."""
+"""What the pages show of one run."""
 
 import dataclasses
 from typing import Any
@@ -30,24 +30,24 @@ class Record:
 
     @property
     def best(self) -> dict[str, Any] | None:
-        """The entry of the best evaluation, or the last of equals, as training chooses it."""
+        """The log entry of the best evaluation. The last one wins a tie, as in training."""
         scored = [entry for entry in reversed(self.log) if entry.get(self.headline) is not None]
         return max(scored, key=lambda entry: entry[self.headline], default=None)
 
     @property
     def scores(self) -> dict[str, Any]:
-        """The final scores or, until there are some, the best on validation."""
+        """The final scores or, in an unfinished run, the best on validation."""
         if self.final_scores is not None:
             return self.final_scores
         return self.best | {"split": "validation"} if self.best else {"split": None}
 
     @property
     def progress(self) -> str:
-        """How many steps are done, in words."""
+        """The number of steps done, as text."""
         steps, done = self.settings["train.steps"], self.log[-1]["step"] if self.log else 0
         return f"{done:,} of {steps:,}" if self.final_scores is None else f"{steps:,}"
 
     def series(self, key: str) -> tuple[list[int], list[float | None]]:
-        """The steps at which a number was logged, and its values there."""
+        """Returns the steps at which `key` was logged, and its values there."""
         entries = [entry for entry in self.log if key in entry]
         return [entry["step"] for entry in entries], [entry[key] for entry in entries]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from detect.metrics import METRICS, coco
-from detect.metrics.diagnosis import NEAR, THRESHOLDS
+from detect.metrics.diagnosis import BACKGROUND_IOU, THRESHOLDS
 from detect.metrics.scores import HEADLINES
 from detect.metrics.voc import IOU_THRESHOLD
 from detect.report import charts, confusion, page, scenes
@@ -14,27 +14,28 @@ from detect.report.markup import Html, tag
 from detect.report.page import Section
 from detect.report.record import Record
 
-MOST_CURVES = 96
+MAX_CURVES = 96
 MISTAKES = {
     "wrong_class": ("Wrong class", "On an object of another class"),
-    "poor_box": ("Poor box", f"The right class, with an IoU from {NEAR} to {IOU_THRESHOLD}"),
-    "duplicate": ("Duplicate", "On an object that a better detection has found"),
-    "background": ("Background", "Any other false detection"),
-    "missed": ("Missed", "An object that no detection is aimed at, however low its score"),
+    "poor_box": ("Poor box", f"The right class, at IoU {BACKGROUND_IOU} to {IOU_THRESHOLD}"),
+    "duplicate": ("Duplicate", "On an object that a higher-scoring detection has matched"),
+    "background": ("Background", "Any other false positive"),
+    "missed": ("Missed", "An object with no detection on it, at any score"),
 }
-RATES = {"precision": "precision", "recall": "recall", "f1": "F1"}
+SWEEP_NAMES = {"precision": "precision", "recall": "recall", "f1": "F1"}
 
 
 def render(run: Record) -> Html:
-    """The page, with as many of its sections as the run has the facts for."""
-    sections = [Section("Training", "As logged, step by step.", page.grid(_training(run)))]
+    """Renders the page, with every section that the run has data for."""
+    sections = [Section("Training", "The logged values, by step.", page.grid(_training(run)))]
     sections.append(_classes(run))
     if analysis := run.analysis:
         if "threshold" in analysis:
             sections += [_curves(run, analysis), _mistakes(analysis)]
         sections += [_confusion(analysis), _worst(analysis)]
     about = "Examples from the first batch after augmentation, as the network saw them."
-    sections.append(Section("Batch", about, run.batch and scenes.gallery(run.batch, "batch")))
+    gallery = scenes.gallery(run.batch, "batch") if run.batch else None
+    sections.append(Section("Batch", about, gallery))
     rows = ((key, page.setting(value)) for key, value in sorted(run.settings.items()))
     about = "With every automatic choice resolved."
     sections.append(Section("Config", about, page.table(("Key", "Value"), rows, "settings")))
@@ -43,35 +44,36 @@ def render(run: Record) -> Html:
 
 def _lead(run: Record) -> list[Html | None]:
     scores, analysis = run.scores, run.analysis
-    words = [f"The model is {run.family}, after {run.progress} steps."]
+    sentences = [f"The model is {run.family}, after {run.progress} steps."]
     if run.final_scores is None:
-        words.append("The run is unfinished, and its mistakes are analysed when it ends.")
+        sentences.append("The run is unfinished, and its mistakes are analysed when it ends.")
     if run.best:
-        words.append(f"The best on validation is step {run.best['step']:,}.")
+        sentences.append(f"The best on validation is step {run.best['step']:,}.")
     if scores["split"]:
         size = f" ({analysis['pictures']:,} images)" if analysis else ""
-        words.append(f"Scored on {scores['split']}{size}, by {METRICS[scores['metric']]}.")
+        sentences.append(f"Scored on {scores['split']}{size}, by {METRICS[scores['metric']]}.")
     elif run.final_scores is not None:
-        words.append("There were no validation or test images to score.")
+        sentences.append("There were no validation or test images to score.")
     figures = {name: page.score(scores[key]) for key, name in HEADLINES.items() if key in scores}
     if analysis and "threshold" in analysis:
         figures["best F1"] = page.score(analysis["at_threshold"]["f1"])
         figures["at threshold"] = f"{analysis['threshold']:.2f}"
     stats = [page.score(None if value < 0 else value) for value in scores.get("stats", ())]
-    twelve = page.table(coco.STATS, [stats], "stats") if stats else None
-    return [page.paragraph(" ".join(words)), page.tiles(figures), twelve]
+    coco_table = page.table(coco.STATS, [stats], "stats") if stats else None
+    return [page.paragraph(" ".join(sentences)), page.tiles(figures), coco_table]
 
 
 def _training(run: Record) -> Iterator[Html | None]:
     scores = {name: run.series(key) for key, name in HEADLINES.items()}
-    yield charts.lines("Scores on validation", _logged(scores), "Step", charts.UNIT)
+    yield charts.lines("Scores on validation", _nonzero_series(scores), "Step", charts.UNIT)
     totals = {"training": run.series("loss"), "validation": run.series("eval_loss")}
     yield charts.lines("Loss", totals, "Step")
 
-    # What every entry holds is about training, and the rest comes from evaluations.
-    keys = [key for key in (run.log or [{}])[0] if all(key in entry for entry in run.log)]
+    # Keys that are in every entry come from training, and the others from evaluations.
+    first = run.log[0] if run.log else {}
+    keys = [key for key in first if all(key in entry for entry in run.log)]
     keys = [key for key in keys if key not in ("step", "loss", "eval_loss", *HEADLINES)]
-    numbers = _logged({key.replace("_", " "): run.series(key) for key in keys})
+    numbers = _nonzero_series({key.replace("_", " "): run.series(key) for key in keys})
     terms = {name: values for name, values in numbers.items() if name.endswith(" loss")}
     yield charts.lines("Loss terms", terms, "Step")
     for name, values in numbers.items():
@@ -79,8 +81,8 @@ def _training(run: Record) -> Iterator[Html | None]:
             yield charts.lines(name.capitalize(), {name.capitalize(): values}, "Step")
 
 
-def _logged(series: charts.Series) -> charts.Series:
-    """The series that hold a real number, and not only as 0."""
+def _nonzero_series(series: charts.Series) -> charts.Series:
+    """Returns the series that have at least one number other than 0."""
     return {
         name: (steps, values)
         for name, (steps, values) in series.items()
@@ -92,37 +94,32 @@ def _classes(run: Record) -> Section:
     precisions, analysis = run.scores.get("per_class", {}), run.analysis
     if not analysis:
         rows = ((name, page.bar(precisions[name])) for name in weakest_first(precisions))
-        return Section("Classes", "The weakest first.", page.table(("Class", "AP"), rows))
+        return Section("Classes", "Lowest score first.", page.table(("Class", "AP"), rows))
 
     classes = analysis["classes"]
-    true, predicted, right = confusion.totals(_confusions(analysis), len(classes))
+    true, predicted, correct = confusion.totals(_confusions(analysis), len(classes))
     labels = {name: label for label, name in enumerate(classes)}
 
-    def rate(name: str, among: np.ndarray) -> float | None:
-        return right[labels[name]] / among[labels[name]] if among[labels[name]] else None
+    def accuracy(name: str, totals: np.ndarray) -> float | None:
+        return correct[labels[name]] / totals[labels[name]] if totals[labels[name]] else None
 
     if "threshold" in analysis:
-        head, merits = ["Class", "AP", "Objects", "Precision", "Recall"], precisions
+        head, scores = ["Class", "AP", "Objects", "Precision", "Recall"], precisions
         about = f"Precision and recall are at the threshold {analysis['threshold']:.2f}."
     else:
         head, about = ["Class", "Top-1", "Images", "Precision"], ""
-        merits = {name: rate(name, true) for name in classes}
-    cells = (
-        [
-            name,
-            page.bar(merits[name]),
-            f"{true[labels[name]]:,}",
-            page.score(rate(name, predicted)),
-            page.score(rate(name, true)),
-        ][: len(head)]
-        for name in weakest_first(merits)
-    )
-    return Section("Classes", f"The weakest first. {about}", page.table(head, cells))
+        scores = {name: accuracy(name, true) for name in classes}
+    cells = []
+    for name in weakest_first(scores):
+        precision, recall = page.score(accuracy(name, predicted)), page.score(accuracy(name, true))
+        row = [name, page.bar(scores[name]), f"{true[labels[name]]:,}", precision, recall]
+        cells.append(row[: len(head)])  # A classifier's table has no recall column.
+    return Section("Classes", f"Lowest score first. {about}", page.table(head, cells))
 
 
-def weakest_first(merits: dict[str, float | None]) -> list[str]:
-    """The names by rising merit, and then those that have none."""
-    return sorted(merits, key=lambda name: (merits[name] is None, merits[name]))
+def weakest_first(scores: dict[str, float | None]) -> list[str]:
+    """Returns the names by ascending score, followed by those that have none."""
+    return sorted(scores, key=lambda name: (scores[name] is None, scores[name]))
 
 
 def _curves(run: Record, analysis: Analysis) -> Section:
@@ -130,37 +127,37 @@ def _curves(run: Record, analysis: Analysis) -> Section:
     names = [name for name in weakest_first(precisions) if name in curves]
     figures = (
         charts.curve(name, page.score(precisions[name]), RECALLS, [curves[name]])
-        for name in names[:MOST_CURVES]
+        for name in names[:MAX_CURVES]
     )
-    about = f"{about_curves(len(names))} Beside each name is its AP by the run's metric."
+    about = f"{about_curves(len(names))} Next to each name is its AP by the run's metric."
     return Section("Precision and recall", about, page.grid(figures, "curves"))
 
 
 def about_curves(count: int) -> str:
-    """How to read the curves of this many classes."""
-    cut = f" These are the {MOST_CURVES} weakest of {count:,} classes." * (count > MOST_CURVES)
-    return f"Precision (up) against recall (across), both from 0 to 1, at IoU {IOU_THRESHOLD}.{cut}"
+    """Returns the text that explains the curves of `count` classes."""
+    text = f"Precision (y) against recall (x), both from 0 to 1, at IoU {IOU_THRESHOLD}."
+    if count > MAX_CURVES:
+        text += f" These are the {MAX_CURVES} weakest of {count:,} classes."
+    return text
 
 
 def _mistakes(analysis: Analysis) -> Section:
-    threshold, at, losses = analysis["threshold"], analysis["at_threshold"], analysis["losses"]
-    series = {name: (THRESHOLDS, analysis["sweep"][key]) for key, name in RATES.items()}
+    threshold, at, gains = analysis["threshold"], analysis["at_threshold"], analysis["losses"]
+    series = {name: (THRESHOLDS, analysis["sweep"][key]) for key, name in SWEEP_NAMES.items()}
     chart = charts.lines("By score threshold", series, "Threshold", charts.UNIT, rule=threshold)
+    largest = max(gains.values()) or 1
     rows = (
-        (
-            (name, tag("small", meaning)),
-            page.bar(losses[key] / (max(losses.values()) or 1), f"{losses[key]:+.3f}"),
-        )
+        ((name, tag("small", meaning)), page.bar(gains[key] / largest, f"{gains[key]:+.3f}"))
         for key, (name, meaning) in MISTAKES.items()
     )
     about = (
         "F1 is best with ",
         tag("code", f"--threshold={threshold:.2f}"),
         f", where precision is {page.score(at['precision'])} and recall {page.score(at['recall'])}."
-        f" The table gives the gain in mAP at IoU {IOU_THRESHOLD} from mending one kind of mistake "
+        f" The table gives the gain in mAP at IoU {IOU_THRESHOLD} from fixing one type of mistake "
         "alone, so its rows need not add up to all that is lost.",
     )
-    table = page.table(("Where mAP is lost", "Gain if mended"), rows)
+    table = page.table(("Where mAP is lost", "Gain if fixed"), rows)
     return Section("Mistakes", about, page.grid([chart, table], "halves"))
 
 
@@ -169,11 +166,11 @@ def _confusion(analysis: Analysis) -> Section:
     about = "Each cell is shaded by its share of the row."
     if "threshold" in analysis:
         about += (
-            f" At the threshold {analysis['threshold']:.2f}, an object that nothing found is in "
-            "the last column, and a detection with no object to itself is in the last row."
+            f" At the threshold {analysis['threshold']:.2f}, an undetected object is in "
+            "the last column, and a detection that is paired with no object is in the last row."
         )
-    parts = [confusion.matrix(pairs, classes), confusion.commonest(pairs, classes)]
-    return Section("Confusion", about, len(pairs) > 0 and page.grid(parts, "beside"))
+    parts = [confusion.matrix(pairs, classes), confusion.most_confused(pairs, classes)]
+    return Section("Confusion", about, page.grid(parts, "beside") if len(pairs) else None)
 
 
 def _confusions(analysis: Analysis) -> np.ndarray:
@@ -181,12 +178,12 @@ def _confusions(analysis: Analysis) -> np.ndarray:
 
 
 def _worst(analysis: Analysis) -> Section:
-    about = "The wrong answers with the highest scores."
+    about = "The wrong predictions with the highest scores."
     if "threshold" in analysis:
         about = (
-            "Those with most mistakes: the truth on the left, and on the right the detections "
-            f"above {analysis['threshold']:.2f}. Blue is right, orange is not found or false, and "
-            "grey does not count. Point at a box to see its verdict."
+            "The images with most mistakes: ground truth on the left, and detections above "
+            f"{analysis['threshold']:.2f} on the right. Blue is correct, orange is undetected "
+            "or a false positive, and grey is ignored. Hover over a box to see its match."
         )
     worst = analysis["worst"]
-    return Section("Worst images", about, worst and scenes.gallery(worst, "worst"))
+    return Section("Worst images", about, scenes.gallery(worst, "worst") if worst else None)

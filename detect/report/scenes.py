@@ -1,4 +1,4 @@
-"""Small images with boxes on them, as plain JSON and as SVG. Their captions stay text."""
+"""Thumbnails with boxes drawn on them, as plain JSON and as SVG. Their captions stay text."""
 
 import base64
 import io
@@ -16,50 +16,50 @@ from detect.errors import UserError
 from detect.inference.draw import class_colour, place_tags
 from detect.report.markup import Html, tag
 
-LONGEST = 480
-"""The long side of a stored image, at most."""
-SHOWN_AT = 280
-"""About its long side on a screen, in the units of its captions."""
-MOST_MARKS = 300
-MOST_CAPTIONS = 8
-"""A view with more marks than this writes out the captions of stressed ones alone."""
+MAX_SIDE = 480
+"""The maximum long side of a thumbnail, in pixels."""
+DISPLAY_SIDE = 280
+"""Its approximate long side on screen, in the units of its captions."""
+MAX_MARKS = 300
+MAX_CAPTIONS = 8
+"""A view with more marks than this shows only the captions of highlighted ones."""
 
 
 class Mark(TypedDict):
-    """A box on a scene."""
+    """A box drawn on a scene."""
 
     box: list[float]  # Corners, as fractions of the image.
     caption: str
     colour: str
-    note: str  # Shown under the pointer, after the caption.
-    stress: bool
+    note: str  # Shown on hover, after the caption.
+    stress: bool  # Whether it is highlighted.
 
 
 class Scene(TypedDict):
-    """An image that travels inside a page."""
+    """A thumbnail that is embedded in a page, with its boxes."""
 
     name: str
-    verdict: str
+    verdict: str  # Shown in bold before the name.
     jpeg: str  # In base 64.
     size: list[int]  # height, width
     views: list[list[Mark]]  # Each is drawn on its own copy of the image, side by side.
 
 
 def mark(box: np.ndarray, caption: str, colour: str, note: str = "", stress: bool = False) -> Mark:
-    """A mark in plain types."""
+    """Makes a mark from plain JSON types."""
     corners = box.astype(float).round(4).tolist()
     return Mark(box=corners, caption=caption, colour=colour, note=note, stress=bool(stress))
 
 
 def class_marks(boxes: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> list[Mark]:
-    """Boxes with the names and colours of their classes."""
+    """Makes a mark for each box, with the name and colour of its class."""
     pairs = zip(boxes, labels, strict=True)
     return [mark(box, classes[label], class_colour(label)) for box, label in pairs]
 
 
 def scene(pixels: np.ndarray, source: object, verdict: str, *views: list[Mark]) -> Scene:
-    """An RGB image, shrunk and compressed, under the file name of its `source`."""
-    shrink = min(LONGEST / max(pixels.shape), 1)
+    """Shrinks and compresses an RGB image, and names it after the file name of `source`."""
+    shrink = min(MAX_SIDE / max(pixels.shape), 1)
     height, width = (max(round(side * shrink), 1) for side in pixels.shape[:2])
     file = io.BytesIO()
     Image.fromarray(resize(pixels, (height, width))).save(file, "JPEG", quality=80)
@@ -68,16 +68,16 @@ def scene(pixels: np.ndarray, source: object, verdict: str, *views: list[Mark]) 
         verdict=verdict,
         jpeg=base64.b64encode(file.getvalue()).decode("ascii"),
         size=[height, width],
-        views=[sorted(view, key=lambda one: not one["stress"])[:MOST_MARKS] for view in views],
+        views=[sorted(view, key=lambda one: not one["stress"])[:MAX_MARKS] for view in views],
     )
 
 
-def of_sample(samples: Samples, row: int, verdict: str, *views: list[Mark]) -> Scene | None:
-    """The scene of one of the samples, if its image can be read. A page can do without it."""
+def sample_scene(samples: Samples, row: int, verdict: str, *views: list[Mark]) -> Scene | None:
+    """Makes the scene of one sample. Returns None if its image cannot be read."""
     if samples.pictures is None:
         return None
     try:
-        pixels = decode(samples.pictures[row], longest=LONGEST)
+        pixels = decode(samples.pictures[row], longest=MAX_SIDE)
     except UserError as error:
         log.warning("Left out of the report: %s", error)
         return None
@@ -85,14 +85,14 @@ def of_sample(samples: Samples, row: int, verdict: str, *views: list[Mark]) -> S
 
 
 def gallery(scenes: Sequence[Scene], name: str) -> Html:
-    """The scenes as a grid of figures. No other gallery on the page has this `name`."""
+    """Lays out the scenes as a grid of figures. `name` must be unique on the page."""
     figures = (_figure(one, f"{name}-{index}") for index, one in enumerate(scenes))
     paired = any(len(one["views"]) > 1 for one in scenes)
     return tag("div", figures, class_="gallery paired" if paired else "gallery")
 
 
 def _figure(scene: Scene, name: str) -> Html:
-    height, width = (SHOWN_AT * side / max(scene["size"]) for side in scene["size"])
+    height, width = (DISPLAY_SIDE * side / max(scene["size"]) for side in scene["size"])
     source = f"data:image/jpeg;base64,{scene['jpeg']}"
     image = tag("image", id=name, href=source, width=width, height=height)
     views = (
@@ -112,36 +112,18 @@ def _figure(scene: Scene, name: str) -> Html:
 
 def _marks(view: list[Mark], width: float, height: float) -> list[Html]:
     boxes = np.reshape([one["box"] for one in view], (-1, 4)) * (width, height, width, height)
-    outlines = [
-        tag(
-            "rect",
-            tag("title", one["caption"], one["note"] and f": {one['note']}"),
-            x=x1,
-            y=y1,
-            width=x2 - x1,
-            height=y2 - y1,
-            stroke=one["colour"],
-            class_="box",
-        )
-        for one, (x1, y1, x2, y2) in zip(view, boxes.tolist(), strict=True)
-    ]
-    named = [one for one in view if one["stress"] or len(view) <= MOST_CAPTIONS][:MOST_CAPTIONS]
+    outlines = []
+    for one, (x1, y1, x2, y2) in zip(view, boxes.tolist(), strict=True):
+        title = tag("title", one["caption"], f": {one['note']}" if one["note"] else None)
+        geometry = {"x": x1, "y": y1, "width": x2 - x1, "height": y2 - y1}
+        outlines.append(tag("rect", title, **geometry, stroke=one["colour"], class_="box"))
+    named = [one for one in view if one["stress"] or len(view) <= MAX_CAPTIONS][:MAX_CAPTIONS]
     # Only a browser knows how wide text is, so each caption is fitted to an estimate.
-    lengths = [min(5.6 * len(one["caption"]), SHOWN_AT - 4) for one in named]
+    lengths = [min(5.6 * len(one["caption"]), DISPLAY_SIDE - 4) for one in named]
     places = place_tags(boxes[: len(named)], [(n + 4, 12) for n in lengths], (width, height))
-    tags = [
-        tag(
-            "g",
-            tag("rect", x=x, y=y, width=length + 4, height=12, fill=one["colour"]),
-            tag(
-                "text",
-                one["caption"],
-                x=x + 2,
-                y=y + 9.2,
-                textLength=length,
-                lengthAdjust="spacingAndGlyphs",
-            ),
-        )
-        for one, length, (x, y) in zip(named, lengths, places, strict=True)
-    ]
+    tags = []
+    for one, length, (x, y) in zip(named, lengths, places, strict=True):
+        background = tag("rect", x=x, y=y, width=length + 4, height=12, fill=one["colour"])
+        fit = {"textLength": length, "lengthAdjust": "spacingAndGlyphs"}
+        tags.append(tag("g", background, tag("text", one["caption"], x=x + 2, y=y + 9.2, **fit)))
     return outlines[::-1] + tags[::-1]

@@ -1,4 +1,4 @@
-"""Random truths and detections on a coarse grid, so that ties of every kind are common."""
+"""Random ground truth and detections on a coarse grid, so that ties of every kind are common."""
 
 from dataclasses import replace
 

@@ -11,8 +11,8 @@ from tests.metrics.scenes import random_case
 
 
 def reference(truth, results_file):
-    known = COCO()
-    known.dataset = {
+    coco_truth = COCO()
+    coco_truth.dataset = {
         "images": [{"id": id_} for id_ in truth.ids],
         "categories": [{"id": label + 1} for label in range(len(truth.classes))],
         "annotations": [
@@ -27,8 +27,8 @@ def reference(truth, results_file):
             for k, (x1, y1, x2, y2) in enumerate(truth.boxes)
         ],
     }
-    known.createIndex()
-    evaluation = COCOeval(known, known.loadRes(str(results_file)), "bbox")
+    coco_truth.createIndex()
+    evaluation = COCOeval(coco_truth, coco_truth.loadRes(str(results_file)), "bbox")
     evaluation.evaluate()
     evaluation.accumulate()
     evaluation.summarize()

@@ -20,7 +20,7 @@ PERFECT = Results(TRUTH.rows, TRUTH.boxes.astype(np.float32), np.ones(3), TRUTH.
 
 @pytest.mark.parametrize("metric", [name for name in METRICS if name != "top1"])
 @pytest.mark.parametrize(("results", "value"), [(PERFECT, 1), (Results([], [], [], []), 0)])
-def test_the_truth_scores_one_and_nothing_scores_zero(metric, results, value):
+def test_the_ground_truth_scores_one_and_nothing_scores_zero(metric, results, value):
     scores = json.loads(json.dumps(score(metric, TRUTH, results), allow_nan=False))
     assert scores["per_class"] == pytest.approx({"cat": value, "absent": None, "dog": value})
     assert (scores["map"], scores["recall"]) == pytest.approx((value, value))
@@ -45,5 +45,5 @@ def test_the_table_names_its_protocol(metric, words):
 def test_mistakes_are_refused():
     with pytest.raises(UserError, match="Did you mean voc07"):
         score("voc2007", TRUTH, PERFECT)
-    with pytest.raises(UserError, match="labels must lie from 0 to 2"):
+    with pytest.raises(UserError, match="labels must be from 0 to 2"):
         score("voc", TRUTH, PERFECT._replace(labels=PERFECT.labels + 1))

@@ -15,13 +15,13 @@ def iou(a, b):
 
 
 def oracle(metric, truth, results, label):
-    """One class's AP and recall, a detection at a time."""
-    wanted = sum((truth.labels == label) & ~truth.difficult)
-    taken, misses, curve = set(), 0, []
+    """Computes one class's AP and recall, one detection at a time."""
+    total = sum((truth.labels == label) & ~truth.difficult)
+    taken, false_positives, curve = set(), 0, []
     for k in sorted(np.flatnonzero(results.labels == label), key=lambda k: -results.scores[k]):
-        own = range(truth.offsets[results.rows[k]], truth.offsets[results.rows[k] + 1])
+        in_image = range(truth.offsets[results.rows[k]], truth.offsets[results.rows[k] + 1])
         overlaps = {
-            j: iou(results.boxes[k], truth.boxes[j]) for j in own if truth.labels[j] == label
+            j: iou(results.boxes[k], truth.boxes[j]) for j in in_image if truth.labels[j] == label
         }
         best = max(overlaps, key=overlaps.get, default=None)
         matched = best is not None and overlaps[best] >= 0.5
@@ -30,13 +30,11 @@ def oracle(metric, truth, results, label):
         if matched and best not in taken:
             taken.add(best)
         else:
-            misses += 1
-        curve.append((len(taken) / wanted, len(taken) / (len(taken) + misses)))
-    levels = (
-        [n * 0.1 for n in range(11)] if metric == "voc07" else np.arange(1, wanted + 1) / wanted
-    )
+            false_positives += 1
+        curve.append((len(taken) / total, len(taken) / (len(taken) + false_positives)))
+    levels = [n * 0.1 for n in range(11)] if metric == "voc07" else np.arange(1, total + 1) / total
     best = [max((p for r, p in curve if r >= level), default=0) for level in levels]
-    return np.mean(best), len(taken) / wanted
+    return np.mean(best), len(taken) / total
 
 
 @pytest.mark.parametrize("metric", ["voc07", "voc"])
@@ -64,14 +62,14 @@ def detections(*boxes):
 @pytest.mark.parametrize(
     ("metric", "ap"), [("voc07", 0.563636), ("voc", 0.566667), ("coco", 0.570957)]
 )
-def test_hit_miss_hit_miss_hit(metric, ap):
+def test_alternating_true_and_false_positives(metric, ap):
     truth, miss = row_of_four(), (0, 50, 10, 60)
     results = detections(truth.boxes[0], miss, truth.boxes[1], miss, truth.boxes[2])
     scores = score(metric, truth, results)
     assert (scores["map"], scores["recall"]) == pytest.approx((ap, 0.75), abs=1e-6)
 
 
-def test_a_detection_inside_a_crowd_is_neither_hit_nor_miss_unless_it_finds_a_box():
+def test_a_detection_inside_a_crowd_is_ignored_unless_it_matches_a_box():
     truth = row_of_four()
     truth.boxes[0] = (0, 0, 35, 99)  # It covers the second box.
     truth = replace(truth, crowd=np.array([True, False, False, False]))

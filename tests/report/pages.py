@@ -18,16 +18,16 @@ NASTY = ("<script>", '"><img src=x onerror=alert(1)>', "</title></svg>&amp; 猫"
 
 
 def scored_samples(classes=NASTY, images=6):
-    """Drawn images, and results that find all their objects but take the first for another."""
+    """Returns synthetic images, and results that detect every object but mislabel the first."""
     samples = synthetic.draw_samples("report", images)
     labels = np.arange(len(samples.labels), dtype=np.int32) % len(classes)
     samples = replace(samples, classes=tuple(classes), labels=labels)
-    answers = np.append(labels[1], labels[1:])
-    return samples, Results(samples.rows, samples.boxes, np.full(len(labels), 0.8), answers)
+    predicted = np.append(labels[1], labels[1:])
+    return samples, Results(samples.rows, samples.boxes, np.full(len(labels), 0.8), predicted)
 
 
 def make_run(workdir, samples=None, results=None, *, metric="voc", tree=None, **overrides):
-    """A finished run of 30 steps, with the report that training would write."""
+    """Writes a finished run of 30 steps, with the report that training would write."""
     config = load_config("demo", {"train.steps": 30, "eval.metric": metric} | overrides)
     config["model"] |= {"classes": list(samples.classes if samples else "a"), "tree": tree}
     scores = {"split": None}
@@ -41,7 +41,8 @@ def make_run(workdir, samples=None, results=None, *, metric="voc", tree=None, **
     if samples:
         log[1] |= scores
         scores = scores | {"split": "test"}
-    record = RunRecord(config, config, None, {"test": samples and repr(samples)}, {}).to_json()
+    digest = repr(samples) if samples else None
+    record = RunRecord(config, config, None, {"test": digest}, {}).to_json()
     workdir.mkdir(parents=True, exist_ok=True)
     (workdir / "config.json").write_text(json.dumps(record), "utf-8")
     (workdir / "metrics.jsonl").write_text("".join(json.dumps(x) + "\n" for x in log), "utf-8")
@@ -59,7 +60,7 @@ def sections(page):
 
 
 def rows(page, section):
-    """The text of each cell of a section's tables."""
+    """Returns the text of each cell of a section's tables."""
     return [
         [td.text_content() for td in tr] for tr in page.xpath(f"//*[@id='{section}']//tbody/tr")
     ]

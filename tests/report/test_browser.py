@@ -18,7 +18,7 @@ FLAGS = (
     *("--disable-background-networking", "--disable-component-update"),
     *("--allow-file-access-from-files", "--virtual-time-budget=10000", "--dump-dom"),
 )
-# A report allows no script, so a page around it does the looking.
+# A report allows no script, so a page around it inspects it.
 INSPECTOR = """<!doctype html><meta charset="utf-8"><pre></pre><script>
 async function inspect(page) {
   const all = selector => [...page.querySelectorAll(selector)];
@@ -46,8 +46,8 @@ onload = async () => {
 </script>"""
 
 
-def look_at(folder, pages):
-    """What the inspector finds in each (file name, window width)."""
+def inspect(folder, pages):
+    """Returns what the inspector sees in each (file name, window width)."""
     if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
         unavailable("Chromium is not on the PATH.")
     frames = "".join(f'<iframe src="{name}" width="{width}"></iframe>' for name, width in pages)
@@ -77,11 +77,11 @@ def seen(tmp_path_factory):
         "comparison": ("comparison.html", 1280),
         "data": ("data.html", 1280),
     }
-    return dict(zip(pages, look_at(folder, pages.values()), strict=True))
+    return dict(zip(pages, inspect(folder, pages.values()), strict=True))
 
 
 @pytest.mark.parametrize(
-    ("name", "kinds"),
+    ("name", "figure_types"),
     [
         ("run", {"chart", "curve", "matrix", "scene"}),
         ("run on a phone", {"chart", "curve", "matrix", "scene"}),
@@ -89,11 +89,11 @@ def seen(tmp_path_factory):
         ("data", {"chart", "scene"}),
     ],
 )
-def test_figures_are_drawn_and_names_are_text(seen, name, kinds):
+def test_figures_are_drawn_and_names_are_text(seen, name, figure_types):
     page = seen[name]
-    assert {kind for kind, _, _ in page["figures"]} == kinds
+    assert {kind for kind, _, _ in page["figures"]} == figure_types
     assert all(height > 50 and drawn > 50 for _, height, drawn in page["figures"])
-    assert all(page["images"]) and bool(page["pictures"]) == ("scene" in kinds)
+    assert all(page["images"]) and bool(page["images"]) == ("scene" in figure_types)
     assert all(class_name in page["text"] for class_name in NASTY)
     assert "<script>" in page["labels"] or name == "comparison"
     assert page["intruders"] == page["overflow"] == 0

@@ -16,7 +16,7 @@ from detect.report import charts
         ([900, 2, 1, 0.5], [0.1, 1, 10, 100, 1000]),
     ],
 )
-def test_ticks_are_round_and_take_in_the_values(values, ticks):
+def test_ticks_are_round_and_cover_the_values(values, ticks):
     np.testing.assert_allclose(charts.Axis.around(values, may_be_logarithmic=True).ticks, ticks)
 
 
@@ -28,7 +28,7 @@ def points_of(xs, ys):
 def test_a_line_runs_between_the_corners_and_skips_gaps():
     corners = [(charts.LEFT, charts.BOTTOM), (charts.RIGHT, charts.TOP)]
     assert points_of([0, 5, 10], [0, None, 1]) == corners
-    assert len(points_of(range(50_000), range(50_000))) == charts.MOST_POINTS
+    assert len(points_of(range(50_000), range(50_000))) == charts.MAX_POINTS
     assert charts.lines("t", {"a": ([1], [None])}, "x") is None
 
 

@@ -12,7 +12,7 @@ def test_the_page_agrees_with_the_check(photos, tmp_path):
         "splits",
         "classes",
         "fit",
-        "sizes-and-places",
+        "sizes-and-positions",
         "examples",
     }
     assert {row[0]: row[1:] for row in rows(page, "classes")} == {

@@ -35,18 +35,18 @@ def run(tmp_path):
     return make_run(tmp_path / "run", *scored_samples())
 
 
-def test_the_page_tells_of_the_one_mistake(run):
+def test_the_page_shows_the_one_mistake(run):
     page, scores = read_page(run / "report.html"), json.loads((run / "scores.json").read_bytes())
     assert sections(page) == OF_DETECTOR
     assert headlines(page)["mAP"] == f"{scores['map']:.3f}"
     assert {row[0]: row[1] for row in rows(page, "classes")} == {
         name: f"{ap:.3f}" for name, ap in scores["per_class"].items()
     }
-    assert rows(page, "confusion") == [[f"{NASTY[0]}, taken for {NASTY[1]}", "1"]]
+    assert rows(page, "confusion") == [[f"{NASTY[0]}, predicted as {NASTY[1]}", "1"]]
     gains = [gain for _, gain in rows(page, "mistakes")]
     assert gains == [f"{1 - scores['map']:+.3f}"] + ["+0.000"] * 4
     (worst,) = page.xpath("//*[@id='worst-images']//figcaption")
-    assert worst.text_content() == "1 not found, 1 false report_0000.jpg"
+    assert worst.text_content() == "1 undetected, 1 false positive report_0000.jpg"
 
 
 def test_a_moved_run_gives_the_same_page(run, tmp_path):
@@ -88,14 +88,14 @@ def test_a_classifier(tmp_path):
     samples, _ = scored_samples()
     labels = np.array([0, 0, 1, 1, 2, 2], np.int32)
     samples = replace(samples.keep_boxes(samples.labels < 0), image_labels=labels)
-    scores, answers = np.repeat([0.1, 0.9], 6), np.append(labels, [0, 2, 1, 1, 2, 2])
-    results = Results(np.tile(np.arange(6), 2), np.zeros((12, 4)), scores, answers)
+    scores, predicted = np.repeat([0.1, 0.9], 6), np.append(labels, [0, 2, 1, 1, 2, 2])
+    results = Results(np.tile(np.arange(6), 2), np.zeros((12, 4)), scores, predicted)
     page = read_page(make_run(tmp_path, samples, results, metric="top1") / "report.html")
     assert sections(page) == OF_CLASSIFIER
     assert headlines(page) == {"top-1": "0.833", "top-5": "1.000"}
     assert rows(page, "classes")[0] == [NASTY[0], "0.500", "2", "1.000"]
     assert page.xpath("//*[@class='scene']//b/text()") == [
-        f"{NASTY[0]}, taken for {NASTY[2]} (0.90)"
+        f"{NASTY[0]}, predicted as {NASTY[2]} (0.90)"
     ]
 
 
@@ -122,7 +122,7 @@ def test_many_classes_and_detections_give_a_small_page(tmp_path):
     assert (tmp_path / "report.html").stat().st_size < 3e6
 
 
-def test_an_image_that_has_gone_does_not_stop_the_report(tmp_path):
+def test_a_missing_image_does_not_stop_the_report(tmp_path):
     samples, results = scored_samples()
     make_run(tmp_path, replace(samples, pictures=[tmp_path / "gone.jpg"] * 6), results)
     assert sections(read_page(tmp_path / "report.html")) == OF_DETECTOR - {"worst-images"}
@@ -163,9 +163,9 @@ def spying_augment(key, example, size, dtype):
 
 def test_the_batch_is_the_one_that_the_first_step_sees(photos):
     config = load_config("demo", TINY | {"data.sources": [str(photos)], "seed": 3})
-    found = assemble.read_data(config)
-    config = assemble.resolve(config, found) | {"augment": {"fn": f"{__name__}:spying_augment"}}
-    task = assemble.build_task(config, found.splits, None, assemble.build_evaluator(config))
+    run_data = assemble.read_data(config)
+    config = assemble.resolve(config, run_data) | {"augment": {"fn": f"{__name__}:spying_augment"}}
+    task = assemble.build_task(config, run_data.splits, None, assemble.build_evaluator(config))
     plan, positions = assemble.build_plan(config), devices.local_positions(4)
 
     def step(examples, places):
