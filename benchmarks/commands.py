@@ -33,6 +33,11 @@ def on_a_model(bench):
         work = f"`detect eval` of `finetune` at 224, {count:,} images"
         yield timed(bench, work, "eval", model, f"--data={data}")
     yield timed(bench, "`detect report`", "report", model)
-    for kind in ("onnx", "stablehlo"):
-        words = "export", model, f"--format={kind}", f"--out={bench.scratch / f'model.{kind}'}"
-        yield timed(bench, f"`detect export --format={kind}`, with its check", *words, repeats=1)
+    for format_ in ("onnx", "stablehlo"):
+        words = (
+            "export",
+            model,
+            f"--format={format_}",
+            f"--out={bench.scratch / f'model.{format_}'}",
+        )
+        yield timed(bench, f"`detect export --format={format_}`, with its check", *words, repeats=1)

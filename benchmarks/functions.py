@@ -1,4 +1,4 @@
-"""Each pure function alone, compiled, with its inputs on the device and its result waited for."""
+"""Times each pure function alone: compiled, with inputs on the device, waiting for the result."""
 
 import functools
 
@@ -9,7 +9,7 @@ PRIORS = 8732
 
 
 def boxes(count, seed=0):
-    """Crowded around a few objects, as a detector's are."""
+    """Generates boxes that crowd around a few objects, as a detector's do."""
     rng = np.random.default_rng(seed)
     objects = np.hstack([rng.uniform(0.2, 0.8, (40, 2)), rng.uniform(0.05, 0.4, (40, 2))])
     centres, sizes = np.hsplit(rng.choice(objects, count), 2)
@@ -23,7 +23,7 @@ def scores(*shape):
 
 
 def inputs():
-    """The arguments of the work that torchvision can do too, by (kind, name)."""
+    """Returns the arguments of the cases that torchvision has too, by (kind, name)."""
     cases = {}
     for n, m in ((100, 10), (PRIORS, 100), (4000, 4000)):
         cases["iou", f"IoU, {n:,} x {m:,}"] = boxes(n), boxes(m, 1)
@@ -124,7 +124,7 @@ def _without_peers():
             functools.partial(ops.kmeans_anchors, k=9),
             scores(50_000, 2),
         ),
-        "`descend`, 867 slots x 9,418 nodes": (
+        "`descend`, 867 predictions x 9,418 nodes": (
             functools.partial(ops.descend, tree),
             scores(867, 9418),
         ),
@@ -132,7 +132,7 @@ def _without_peers():
 
 
 def convolutions(fast):
-    """The layers that `detect` rewrites, beside XLA's own convolution, with their gradients."""
+    """Times the convolutions that `detect` rewrites against XLA's, with their gradients."""
     import jax
     import jax.numpy as jnp
 
@@ -167,10 +167,10 @@ def pure(bench):
         return
     compared = {name for _, name in inputs()}
     for name, seconds in ours.items():
-        beside = ()
+        peer = ()
         if name in compared:
-            beside = "torchvision", theirs if isinstance(theirs, str) else 1000 * theirs[name]
-        yield Row(name, "ms", 1000 * seconds, *beside)
+            peer = "torchvision", theirs if isinstance(theirs, str) else 1000 * theirs[name]
+        yield Row(name, "ms", 1000 * seconds, *peer)
 
 
 def as_in_training(fast):

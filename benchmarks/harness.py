@@ -1,6 +1,6 @@
 """What every benchmark needs: fresh processes, a deadline, a stopwatch and a row for its result.
 
-The first process touches no device, so that each measurement has all of one to itself.
+The first process touches no device, so that each measurement has the device to itself.
 """
 
 import contextlib
@@ -14,19 +14,19 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-RATE = "images/s"
+THROUGHPUT = "images/s"
 """The one unit in which more is better."""
 
 
 class Row(NamedTuple):
-    """One kind of work. A figure is a number, or else the reason why there is none."""
+    """One benchmark's result. A figure is a number, or else the reason why there is none."""
 
     work: str
     unit: str
     ours: float | str
     peer: str = ""
     theirs: float | str = ""
-    share: float | None = None  # Of the hardware's limit.
+    share: float | None = None  # The fraction of the hardware's limit that it reaches.
 
 
 class Unmeasured(Exception):
@@ -52,7 +52,7 @@ class Bench:
         return min(left, 1e5)
 
     def fresh(self, function, *arguments, **options):
-        """The function's result, from a new process."""
+        """Calls the function in a new process, and returns its result."""
         left = self.seconds_left()
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             try:
@@ -63,7 +63,7 @@ class Bench:
                 raise Unmeasured(f"{type(error).__name__}: {error!s:.80}") from error
 
     def detect(self, *words):
-        """Runs a command. Returns its seconds, and its messages with the second of each."""
+        """Runs a command. Returns its duration in seconds, and its messages with their times."""
         command, start = [sys.executable, "-m", "detect", *map(str, words)], time.perf_counter()
         watchdog = threading.Timer(self.seconds_left(), lambda: process.kill())
         with subprocess.Popen(
@@ -75,16 +75,17 @@ class Bench:
             errors="replace",
         ) as process:
             watchdog.start()
-            said = [(time.perf_counter() - start, line.strip()) for line in process.stderr]
+            messages = [(time.perf_counter() - start, line.strip()) for line in process.stderr]
         watchdog.cancel()
         if process.returncode:
             self.seconds_left()
-            raise Unmeasured(f"status {process.returncode}: {said[-1][1] if said else '':.80}")
-        return time.perf_counter() - start, said
+            last = messages[-1][1] if messages else ""
+            raise Unmeasured(f"status {process.returncode}: {last:.80}")
+        return time.perf_counter() - start, messages
 
 
 def attempt(function, *arguments, **options):
-    """The function's result, or why there is none."""
+    """Returns the function's result, or the reason why there is none."""
     try:
         return function(*arguments, **options)
     except Unmeasured as reason:
@@ -92,12 +93,12 @@ def attempt(function, *arguments, **options):
 
 
 def part(result, name):
-    """One figure of a dictionary that `attempt` gave."""
+    """Returns one figure of a dictionary from `attempt`, or the reason why there is none."""
     return result if isinstance(result, str) else result[name]
 
 
 def seconds_for(call, at_least=1.0, repeats=3):
-    """The median time of a call that waits for its work, after two that warm it up."""
+    """Returns the median time of a call that waits for its work, after two warm-up calls."""
     call(), call()
     times = []
     while len(times) < repeats or sum(times) < at_least:
@@ -110,7 +111,7 @@ def seconds_for(call, at_least=1.0, repeats=3):
 
 
 def peak_bytes():
-    """The most memory that this process has held."""
+    """Returns the peak memory of this process."""
     with contextlib.suppress(ImportError):  # Windows has no such module.
         import resource
 

@@ -1,12 +1,12 @@
-"""SSD300 and YOLOv2, in training and in prediction, beside PyTorch."""
+"""SSD300 and YOLOv2, in training and in prediction, against PyTorch."""
 
 import prediction
-from harness import RATE, Row, attempt, part
+from harness import THROUGHPUT, Row, attempt, part
 from training import Peer, bare, row, share, train
 
 
 def measure(bench):
-    """What would be missed least comes last, in case time runs out."""
+    """Yields the headline rows. The least important are measured last, in case time runs out."""
     usual, large, yolo_batch = bench.pick((32, 128, 64), (4, 4, 8))
     cold = attempt(train, bench, "ssd300_quick", usual)
     # The same program, so its compilation is cached.
@@ -17,7 +17,7 @@ def measure(bench):
     rows = [
         row(bench, f"YOLOv2-416 training, batch {yolo_batch}", yolo),
         row(bench, f"SSD300 training, batch {large}", ssd),
-        Row("SSD300 prediction, arrays", RATE, part(arrays, "rate")),
+        Row("SSD300 prediction, arrays", THROUGHPUT, part(arrays, "rate")),
     ]
     rows[2] = rows[2]._replace(share=share(bench, cold, rows[2].ours, training=False))
 
@@ -27,13 +27,13 @@ def measure(bench):
         Peer(bench, "torchvision", "train_ssd", large, bench.fast),
         Peer(bench, "torchvision", "predict_ssd", bench.pick(32, 4), bench.fast),
     ]
-    for own, peer in zip(rows, peers, strict=True):
+    for ours, peer in zip(rows, peers, strict=True):
         name, theirs = peer.best()
-        yield own._replace(peer=name, theirs=theirs)
-    yield Row("SSD300 prediction, JPEG files", RATE, part(files, "rate"), name, theirs)
+        yield ours._replace(peer=name, theirs=theirs)
+    yield Row("SSD300 prediction, JPEG files", THROUGHPUT, part(files, "rate"), name, theirs)
     yield Row("SSD300, one image", "ms", part(arrays, "one"), "torchvision, eager", one)
     work = f"SSD300 training from JPEG files, batch {usual}"
-    yield Row(work, RATE, part(warm, "rate"), "detect, from the device", part(cold, "rate"))
+    yield Row(work, THROUGHPUT, part(warm, "rate"), "detect, from the device", part(cold, "rate"))
     yield Row("To the first step of SSD300, cold", "s", part(cold, "first"))
     yield Row("The same with a warm cache", "s", part(warm, "first"))
     yield Row("`detect predict` with SSD300, start to exit", "s", part(files, "start"))

@@ -1,4 +1,4 @@
-"""What the hardware can do at best, and how much of that a network asks for."""
+"""The hardware's peak speed, and the number of operations that a network needs."""
 
 import os
 
@@ -6,7 +6,7 @@ from harness import seconds_for
 
 
 def hardware():
-    """Its description, whether it is an accelerator, and its operations a second."""
+    """Returns the hardware's description, whether it is an accelerator, and its FLOP/s."""
     import jax
     import jax.numpy as jnp
 
@@ -21,7 +21,7 @@ def hardware():
 
 
 def operations(config, training):
-    """Those of one image in plain convolutions, for a run's resolved config."""
+    """Counts the FLOPs of one image with plain convolutions, for a run's resolved config."""
     import jax
 
     jax.config.update("jax_platforms", "cpu")
@@ -36,7 +36,7 @@ def operations(config, training):
     frozen = pytrees.mask(shapes["params"], config["train"]["freeze"])
 
     def forward(params, stats, images):
-        params = jax.tree.map(lambda x, no: jax.lax.stop_gradient(x) if no else x, params, frozen)
+        params = jax.tree.map(lambda x, off: jax.lax.stop_gradient(x) if off else x, params, frozen)
         outputs, _ = model.apply(params, stats, images)
         return sum(leaf.sum(dtype="float32") for leaf in jax.tree.leaves(outputs))
 

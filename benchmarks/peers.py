@@ -17,7 +17,7 @@ torch.backends.cudnn.benchmark = True
 
 
 def seconds(call, back_to_back=1, **options):
-    """The time of one call, when this many are launched without waiting."""
+    """Returns the time of one call, when `back_to_back` of them are launched without waiting."""
 
     def waited():
         for _ in range(back_to_back):
@@ -28,18 +28,19 @@ def seconds(call, back_to_back=1, **options):
     return seconds_for(waited, **options) / back_to_back
 
 
-def _rate(call, batch, modules, compiled):
-    for module in modules if compiled else ():
-        module.compile()
+def _throughput(call, batch, modules, compiled):
+    if compiled:
+        for module in modules:
+            module.compile()
     return batch / seconds(call, 5 if DEVICE == "cuda" else 1, at_least=2)
 
 
 def _training_step(network, loss, optimizer, half):
-    learnt = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    trainable = [parameter for parameter in network.parameters() if parameter.requires_grad]
     if optimizer.endswith("sgd"):
-        update = torch.optim.SGD(learnt, 1e-9, momentum=0.9, weight_decay=5e-4, fused=True)
+        update = torch.optim.SGD(trainable, 1e-9, momentum=0.9, weight_decay=5e-4, fused=True)
     else:
-        update = torch.optim.AdamW(learnt, 1e-9, fused=True)
+        update = torch.optim.AdamW(trainable, 1e-9, fused=True)
 
     def step():
         with torch.autocast(DEVICE, torch.bfloat16, enabled=half):
@@ -56,18 +57,18 @@ def _ssd():
 
 
 def train_ssd(batch, half, compiled):
-    """torchvision's SSD300 with its loss."""
+    """Returns the training throughput of torchvision's SSD300 with its loss."""
     network, images = _ssd(), list(torch.rand(batch, 3, 300, 300, device=DEVICE))
     corners = 150 * torch.rand(batch, 3, 2, device=DEVICE)
     boxes = torch.cat([corners, corners + 30 + 120 * torch.rand_like(corners)], -1)
-    targets = [{"boxes": own, "labels": torch.arange(1, 4, device=DEVICE)} for own in boxes]
+    targets = [{"boxes": rows, "labels": torch.arange(1, 4, device=DEVICE)} for rows in boxes]
     step = _training_step(network, lambda: sum(network(images, targets).values()), "sgd", half)
-    return _rate(step, batch, [network.backbone, network.head], compiled)
+    return _throughput(step, batch, [network.backbone, network.head], compiled)
 
 
 @contextlib.contextmanager
 def _predicting(half):
-    """An SSD300 at its cheapest: no candidate reaches its NMS."""
+    """Yields an SSD300 at its cheapest: no candidate reaches its NMS."""
     network = _ssd().eval()
     network.score_thresh = 1.0
     with torch.inference_mode(), torch.autocast(DEVICE, torch.bfloat16, enabled=half):
@@ -77,11 +78,13 @@ def _predicting(half):
 def predict_ssd(batch, half, compiled):
     images = torch.rand(batch, 3, 300, 300, device=DEVICE)
     with _predicting(half) as network:
-        return _rate(lambda: network(images), batch, [network.backbone, network.head], compiled)
+        return _throughput(
+            lambda: network(images), batch, [network.backbone, network.head], compiled
+        )
 
 
 def one_image(half):
-    """Milliseconds from an array on the host to boxes on the host."""
+    """Returns the milliseconds from an array on the host to boxes on the host."""
     image = torch.zeros(375, 500, 3, dtype=torch.uint8)
     with _predicting(half) as network:
         return 1000 * seconds(
@@ -90,7 +93,7 @@ def one_image(half):
 
 
 def train_bare(layout, half, compiled):
-    """The network that `training.layout` describes, with the mean square of its output as loss."""
+    """Times training of the network from `training.layout`, with its mean square output as loss."""
     if isinstance(layout, str):
         raise RuntimeError(f"detect's own run gave no network: {layout}")
     backbone = _Table(layout["backbone"]) if layout["backbone"] else _ResNet18(layout["frozen"])
@@ -103,7 +106,7 @@ def train_bare(layout, half, compiled):
     step = _training_step(
         network, lambda: network(images).float().square().mean(), layout["optimizer"], half
     )
-    return _rate(step, len(images), [network], compiled)
+    return _throughput(step, len(images), [network], compiled)
 
 
 class _Joined(nn.Module):
@@ -112,8 +115,8 @@ class _Joined(nn.Module):
         self.backbone, self.head, self.stride = backbone, head, stride
 
     def forward(self, images):
-        maps = {images.shape[-1] // x.shape[-1]: x for x in self.backbone(images)}
-        return self.head(maps[self.stride], maps)[-1]
+        features = {images.shape[-1] // x.shape[-1]: x for x in self.backbone(images)}
+        return self.head(features[self.stride], features)[-1]
 
 
 class _Table(nn.Module):
@@ -123,11 +126,11 @@ class _Table(nn.Module):
         super().__init__()
         self.table, self.layers = table, nn.ModuleList(map(_module, table))
 
-    def forward(self, x, maps=None):
+    def forward(self, x, features=None):
         outputs = []
         for row, layer in zip(self.table, self.layers, strict=True):
             if row["type"] == "route":
-                parts = [outputs[s] if s < 0 else maps[s] for s in row["sources"]]
+                parts = [outputs[s] if s < 0 else features[s] for s in row["sources"]]
                 x = torch.cat(parts, 1) if parts[1:] else parts[0]
             outputs.append(x := layer(x))
         return outputs
@@ -135,22 +138,20 @@ class _Table(nn.Module):
 
 def _module(row):
     if row["type"] == "conv":
-        shape, norm = (
-            (row[key] for key in ("filters", "size", "stride", "padding")),
-            row["batch_norm"],
-        )
-        return nn.Sequential(
-            nn.LazyConv2d(*shape, bias=not norm),
-            *[nn.BatchNorm2d(row["filters"])] * norm,
-            *[nn.LeakyReLU(0.1, inplace=True)] * (row["activation"] == "leaky"),
-        )
-    kinds = {
+        shape = (row[key] for key in ("filters", "size", "stride", "padding"))
+        layers = [nn.LazyConv2d(*shape, bias=not row["batch_norm"])]
+        if row["batch_norm"]:
+            layers.append(nn.BatchNorm2d(row["filters"]))
+        if row["activation"] == "leaky":
+            layers.append(nn.LeakyReLU(0.1, inplace=True))
+        return nn.Sequential(*layers)
+    modules = {
         "maxpool": nn.MaxPool2d(2),
         "reorg": nn.PixelUnshuffle(2),
         "upsample": nn.Upsample(scale_factor=2),
         "route": nn.Identity(),
     }
-    return kinds[row["type"]]
+    return modules[row["type"]]
 
 
 class _ResNet18(nn.Module):

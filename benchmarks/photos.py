@@ -11,17 +11,17 @@ DISTINCT = 64
 
 
 def image(seed):
-    """Noise with the spectrum of a photograph, which falls as 1 / frequency."""
+    """Generates noise with the spectrum of a photograph, which falls as 1 / frequency."""
     rng = np.random.default_rng(seed)
     octaves = (
-        cv2.resize(rng.normal(size=(SIZE[0] >> k, SIZE[1] >> k, 1 + 2 * (k > 2))), SIZE[::-1])
+        cv2.resize(rng.normal(size=(SIZE[0] >> k, SIZE[1] >> k, 3 if k > 2 else 1)), SIZE[::-1])
         for k in range(7)
     )
     return np.uint8((128 + 19 * sum(map(np.atleast_3d, octaves))).clip(0, 255))
 
 
 def images(folder, count):
-    """Fills a folder, unless it exists. Most files are links, which take no room."""
+    """Fills a folder, unless it exists. Most files are links, which take no space."""
     if not folder.exists():
         folder.mkdir(parents=True)
         for index in range(count):
@@ -34,7 +34,7 @@ def images(folder, count):
 
 
 def with_boxes(root, count, classes=20, boxes=3):
-    """A COCO folder under `root`."""
+    """Writes a COCO folder under `root`, unless it exists, and returns it."""
     folder, rng = root / f"boxes-{count}-{classes}-{boxes}", np.random.default_rng(0)
     if not folder.exists():
         images(folder, count)
@@ -56,7 +56,7 @@ def with_boxes(root, count, classes=20, boxes=3):
 
 
 def with_labels(root, count, classes=20):
-    """A folder of images for each class, under `root`."""
+    """Writes a folder of images for each class under `root`, and returns their parent."""
     folder = root / f"labels-{count}-{classes}"
     for label in range(classes):
         images(folder / f"class{label}", max(count // classes, 1))

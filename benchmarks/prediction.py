@@ -21,7 +21,7 @@ def in_python(model, count):
 
 
 def from_folder(bench, model, threshold):
-    """The seconds of a command for a few images, and the rate at which it takes further ones."""
+    """Returns the seconds of a command on a few images, and its throughput on further ones."""
     counts = bench.pick((32, 20_000), (1, 61))
     few, many = (
         bench.detect("predict", model, folder, f"--threshold={threshold}", "--json")[0]
@@ -31,7 +31,7 @@ def from_folder(bench, model, threshold):
 
 
 def measure(bench, run):
-    """The results of `in_python` and `from_folder` for a run's model, or why there are none."""
+    """Returns the results of `in_python` and `from_folder` for a run, or why there are none."""
     if isinstance(run, str):
         return run, run
     arrays = attempt(bench.fresh, in_python, run["workdir"], bench.pick(2048, 8))

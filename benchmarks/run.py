@@ -1,4 +1,4 @@
-"""Times detect beside its peers, on the accelerator if there is one, and prints a table.
+"""Times detect against its peers, on the accelerator if there is one, and prints a table.
 
     python benchmarks/run.py [GROUP ...] [--minutes M]
 
@@ -19,7 +19,7 @@ import headline
 import limits
 import readers
 import training
-from harness import RATE, Bench
+from harness import THROUGHPUT, Bench
 
 from detect.common.text import markdown_table
 
@@ -47,7 +47,7 @@ def cells(row):
     if row.peer:
         line |= {"Peer": row.peer, "Its figure": shown(row.theirs)}
     if not isinstance(row.ours, str) and not isinstance(row.theirs, str):
-        lead = row.ours / row.theirs if row.unit == RATE else row.theirs / row.ours
+        lead = row.ours / row.theirs if row.unit == THROUGHPUT else row.theirs / row.ours
         line["Lead"] = f"{lead:.2f}"
     return line | ({"Of the limit": f"{row.share:.0%}"} if row.share else {})
 
@@ -71,12 +71,11 @@ def main():
         # The user's own compiled programs would hide a cold start.
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(scratch, "compiled"))
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
-        bench = Bench(Path(scratch), math.inf, args.tree and args.tree.resolve())
+        bench = Bench(Path(scratch), math.inf, args.tree.resolve() if args.tree else None)
         description, bench.fast, bench.limit = bench.fresh(limits.hardware)
-        usual = (
-            HEADLINE_MINUTES_ON_ACCELERATOR if bench.fast and names == ["headline"] else math.inf
-        )
-        bench.deadline = began + 60 * (args.minutes or usual)
+        limited = bench.fast and names == ["headline"]
+        default_minutes = HEADLINE_MINUTES_ON_ACCELERATOR if limited else math.inf
+        bench.deadline = began + 60 * (args.minutes or default_minutes)
         print(description, flush=True)
         for name in names:
             lines = []

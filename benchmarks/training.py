@@ -9,14 +9,14 @@ from pathlib import Path
 import limits
 import numpy as np
 import photos
-from harness import RATE, Row, attempt, part
+from harness import THROUGHPUT, Row, attempt, part
 
 CPU_FREEZE = "backbone/stem*,backbone/stage1_*"
 TREE_NODES = 9418
 
 
 class Peer:
-    """A function of `peers` that gives a rate. It is timed eagerly at once, and compiled later."""
+    """A function of `peers` that returns a throughput. It is timed eager now, compiled later."""
 
     def __init__(self, bench, name, function, *arguments):
         self._time = functools.partial(attempt, bench.fresh, Peer.call, function, *arguments)
@@ -24,23 +24,23 @@ class Peer:
 
     @staticmethod
     def call(function, *arguments, **options):
-        """Only the process that runs this imports PyTorch."""
+        """Calls a function of `peers`. Only the process that runs this imports PyTorch."""
         import peers
 
         return getattr(peers, function)(*arguments, **options)
 
     def best(self):
-        """Its name and rate, eager or compiled."""
+        """Returns its name and its better throughput, eager or compiled."""
         if isinstance(self.eager, str):
             return self.name, self.eager
         if isinstance(compiled := self._time(compiled=True), str):
             return f"{self.name}, eager (compiled: {compiled})", self.eager
-        rate, how = max((self.eager, "eager"), (compiled, "compiled"))
-        return f"{self.name}, {how}", rate
+        throughput, how = max((self.eager, "eager"), (compiled, "compiled"))
+        return f"{self.name}, {how}", throughput
 
 
 def train(bench, config, batch, changes=(), *, data=None, steps=None):
-    """A short run's rate, the second of its first step, its seconds in all, and its directory."""
+    """Runs a short training. Returns its throughput, time to step 1, total time and directory."""
     steps = steps or bench.pick(max(12_000 // batch, 100), 5)
     # Images stay on the device only if they are visited again.
     data = data or photos.with_boxes(bench.scratch, bench.pick(1024, batch + 2))
@@ -50,13 +50,13 @@ def train(bench, config, batch, changes=(), *, data=None, steps=None):
     overrides |= {"train.log_every": max(steps // 5, 1), "train.checkpoint_every": steps}
     overrides |= {"train.eval_every": steps} | dict(changes)
     flags = [f"--config.{key}={value}" for key, value in overrides.items()]
-    seconds, said = bench.detect(
+    seconds, messages = bench.detect(
         "train", f"--config={config}", f"--data={data}", f"--workdir={workdir}", *flags
     )
     entries = map(json.loads, (workdir / "metrics.jsonl").read_bytes().splitlines()[1:])
     return {
         "rate": statistics.median(entry["images_per_second"] for entry in entries),
-        "first": next(second for second, line in said if line.startswith("step 1 ")),
+        "first": next(second for second, line in messages if line.startswith("step 1 ")),
         "seconds": seconds,
         "workdir": workdir,
     }
@@ -66,21 +66,21 @@ def resolved(run):
     return json.loads((run["workdir"] / "config.json").read_bytes())
 
 
-def share(bench, run, rate, training=True):
-    """The part of the hardware's limit that this rate of a run's network amounts to."""
-    if isinstance(run, str) or isinstance(rate, str):
+def share(bench, run, throughput, training=True):
+    """Returns the fraction of the hardware's limit that a run's network uses at this throughput."""
+    if isinstance(run, str) or isinstance(throughput, str):
         return None
     operations = attempt(bench.fresh, limits.operations, resolved(run), training)
-    return None if isinstance(operations, str) else rate * operations / bench.limit
+    return None if isinstance(operations, str) else throughput * operations / bench.limit
 
 
-def row(bench, work, run, *beside):
-    rate = part(run, "rate")
-    return Row(work, RATE, rate, *beside, share=share(bench, run, rate))
+def row(bench, work, run, *peer):
+    throughput = part(run, "rate")
+    return Row(work, THROUGHPUT, throughput, *peer, share=share(bench, run, throughput))
 
 
 def layout(config):
-    """What `peers.train_bare` needs to build a run's network."""
+    """Returns what `peers.train_bare` needs to build a run's network."""
     import jax
 
     jax.config.update("jax_platforms", "cpu")
@@ -103,20 +103,20 @@ def layout(config):
 
 
 def bare(bench, run, half):
-    """PyTorch on a run's network alone, at its batch size."""
+    """Returns the peer that trains only a run's network in PyTorch, at the run's batch size."""
     network = run if isinstance(run, str) else attempt(bench.fresh, layout, resolved(run))
     return Peer(bench, "PyTorch, network alone", "train_bare", network, half)
 
 
 def finetune(bench):
-    """At the settings that it chooses on a CPU for small objects, and for large ones."""
+    """Times `finetune` at the settings that it chooses on a CPU for small and for large objects."""
     for side, stride in ((352, 8), (224, 16)):
         changes = {"model.image_size": side, "model.stride": stride, "train.freeze": CPU_FREEZE}
         run = attempt(train, bench, "finetune", 8, changes, steps=30)
         work = f"`finetune` at {side}, batch 8"
         yield row(bench, work, run, *bare(bench, run, half=False).best())
         theirs = bare(bench, run, half=True).eager
-        yield Row(work, RATE, part(run, "rate"), "The same, eager in bfloat16", theirs)
+        yield Row(work, THROUGHPUT, part(run, "rate"), "The same, eager in bfloat16", theirs)
 
 
 def plain_sum(outputs, targets, anchors, **_):
@@ -126,7 +126,7 @@ def plain_sum(outputs, targets, anchors, **_):
 
 
 def yolo9000(bench):
-    """The tree's loss, on its costliest labels, beside a plain sum of the same outputs."""
+    """Times the tree's loss on its costliest labels, against a plain sum of the same outputs."""
     from detect.data.trees import read_tree
     from detect.ops import WordTree
 
@@ -161,10 +161,10 @@ def other_models(bench):
 
 
 def multi_scale(bench):
-    """A run in which all ten sizes compile, from nothing and from the cache."""
+    """Times a run that compiles all ten sizes, with a cold and with a warm cache."""
     config, batch = bench.pick(("yolov2_voc", 64), ("yolov2_tiny_voc", 1))
     changes = {"train.multi_scale": (320 / 416, 608 / 416)}
-    changes |= {"seed": 1525}  # Its ten draws and the finish take in every size.
+    changes |= {"seed": 1525}  # Its ten draws and the final steps cover every size.
     for cache in ("cold", "warm"):
         run = attempt(train, bench, config, batch, changes, steps=100)
         work = f"`{config}`, 100 steps of {batch} at ten sizes, {cache}"

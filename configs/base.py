@@ -1,4 +1,4 @@
-"""Every key, with its default. None leaves a choice to the data or the machine."""
+"""Every key, with its default. None means that it is chosen from the data or the machine."""
 
 from ml_collections import ConfigDict
 
@@ -11,20 +11,20 @@ def get_config() -> ConfigDict:
         validation=None,  # --val-data
         images=None,  # --images
         label_sources=(),  # --label-data
-        label_share=0.5,  # Their share of each batch.
+        label_share=0.5,  # The fraction of each batch that comes from them.
         tree=None,  # --tree
         map=None,  # darknet's .map file, from the classes of --data to the tree's nodes.
         train_split=None,  # Names of splits, joined with +.
-        val_split=None,  # "none" for no validation, or "holdout" for a share of what would train.
+        val_split=None,  # "none" for no validation, or "holdout" for part of the training data.
         test_split=None,
-        holdout=0.15,  # That share, which unsplit data gives unasked.
+        holdout=0.15,  # The fraction held out, which is the default for unsplit data.
         classes=None,  # The classes to keep, in order.
         size_mismatch="refuse",  # Or "rescale" or "keep" the boxes of an image of another size.
         skip_unreadable=False,
         difficult=True,  # Whether to train on boxes that are marked difficult.
         background=True,  # Whether to train on images with no objects.
         canvas=None,  # Larger images are shrunk to this long side before augmentation.
-        max_boxes=None,  # An image with more gives a random subset at each visit.
+        max_boxes=None,  # An image with more boxes gives a random subset each time it is loaded.
         keep_on_device=True,  # If the decoded images fit there.
     )
     model = component(
@@ -38,11 +38,11 @@ def get_config() -> ConfigDict:
     train = group(
         steps=4000,
         batch_size=32,  # Over all devices and hosts.
-        scale_to_batch=None,  # Another batch size, with the rate, warm-up and steps to suit it.
-        micro_batches=1,  # Parts of a batch that take turns, to save memory.
-        multi_scale=(),  # The least and greatest factor on the input size, if that is to vary.
+        scale_to_batch=None,  # Another batch size; rescales learning rate, warm-up and steps.
+        micro_batches=1,  # Gradient accumulation: the batch is split into this many parts.
+        multi_scale=(),  # The minimum and maximum factor on the input size. Empty is off.
         clip_norm=0.0,  # 0 is off.
-        average_decay=0.0,  # Of the moving average of the weights. 0 is off.
+        average_decay=0.0,  # The decay of the weights' EMA. 0 is off.
         freeze=(),  # Such as ("backbone/conv1_*",).
         backbone_rate=None,  # A factor on the backbone's learning rate.
         precision="auto",  # bfloat16 on accelerators, float32 on the CPU.
@@ -51,12 +51,12 @@ def get_config() -> ConfigDict:
         eval_every=1000,
         checkpoint_every=1000,
         checkpoint_minutes=10.0,  # Also save after this long without a checkpoint. 0 is off.
-        deterministic=False,  # The same bits on a GPU each time, more slowly.
+        deterministic=False,  # Bitwise reproducible on a GPU, but slower.
     )
     return group(
         seed=0,
         init=None,  # --init
-        follow_init=False,  # Whether the network of --init takes the place of this config's.
+        follow_init=False,  # Whether the network of --init replaces this config's.
         pretrained="auto",  # The backbone's weights: or "none", a path, or timm/NAME on the hub.
         data=data,
         augment=component("detect.ops:ssd_augment"),

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from detect.configs import base, component, group, nms
 
 EPOCH = 1_281_167 / 128
-"""Steps for one pass over ImageNet."""
+"""Steps per epoch of ImageNet."""
 
 
 def get_config() -> ConfigDict:

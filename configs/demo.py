@@ -1,4 +1,4 @@
-"""A small SSD that learns drawn shapes from nothing, in a minute on a CPU."""
+"""A small SSD that learns synthetic shapes from scratch, in a minute on a CPU."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""A detector for your own photographs, on any machine. Its size and length follow the data.
+"""A detector for your own photographs, on any machine. Input size and steps depend on the data.
 
 detect train --config=finetune --data=FOLDER --workdir=runs/mine
 """

@@ -1,4 +1,4 @@
-"""SSD300 with the priors of ssd-tf2: steps of image / map, and clipped corners.
+"""SSD300 with the priors of ssd-tf2: steps of image size / feature map size, and clipped corners.
 
 It trains by Caffe's recipe for VOC.
 """

@@ -11,7 +11,7 @@ def get_config() -> ConfigDict:
     config.model.image_size = 512
     config.model.extras = SSD512_EXTRAS
     priors = config.model.priors
-    priors.sizes = (35, 76, 153, 230, 307, 384, 460, 537)  # Caffe cuts 35.84 and so on to integers.
+    priors.sizes = (35, 76, 153, 230, 307, 384, 460, 537)  # Caffe truncates 35.84 and so on.
     priors.aspect_ratios = ((2,), (2, 3), (2, 3), (2, 3), (2, 3), (2,), (2,))
     priors.steps, priors.steps_at = (8, 16, 32, 64, 128, 256, 512), 512
     return config

@@ -19,7 +19,7 @@ def get_config() -> ConfigDict:
             dense_units=(),
             dropout_rate=0.0,
         ),
-        output=CONV_OUTPUT,  # A dense layer must learn each cell apart, from far more images.
+        output=CONV_OUTPUT,  # A dense layer learns each cell separately, and needs more data.
         resize=config.model.resize,
         nms=nms(iou_threshold=0.5, score_threshold=0.001, max_detections=200),
     )

@@ -1,4 +1,4 @@
-"""YOLOv1 as yolo_tensorflow has it: its three dense layers, its loss and its recipe."""
+"""YOLOv1 as in yolo_tensorflow: its three dense layers, its loss and its recipe."""
 
 from ml_collections import ConfigDict
 
@@ -24,6 +24,6 @@ def get_config() -> ConfigDict:
         iou_gradient=True,
     )
     config.optimizer = component("detect.engine:sgd", learning_rate=1e-4, momentum=0.0)
-    config.schedule = component("detect.engine:piecewise")  # Its first drop lies past its end.
+    config.schedule = component("detect.engine:piecewise")  # It ends before its first drop.
     config.train.steps, config.train.batch_size = 15_000, 45
     return config

@@ -23,7 +23,7 @@ def get_config() -> ConfigDict:
         nms=nms(iou_threshold=0.5, score_threshold=0.001),
     )
     config.loss = component("detect.losses:yolov1_loss")
-    # The paper's rate of 0.01 is darknet's, whose gradients are those of half the paper's sum.
+    # The paper's learning rate of 0.01 is for darknet, which differentiates half the paper's loss.
     config.optimizer.learning_rate, config.optimizer.weight_decay = 0.01 / 2, 2 * 5e-4
     config.schedule = component(
         "detect.engine:piecewise",

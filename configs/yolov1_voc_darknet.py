@@ -1,4 +1,4 @@
-"""YOLOv1 as in darknet's yolov1.cfg: batch norm, a locally connected layer, three boxes a cell."""
+"""YOLOv1 as in darknet's yolov1.cfg: batch norm, a locally connected layer, 3 boxes per cell."""
 
 from ml_collections import ConfigDict
 

@@ -10,11 +10,11 @@ from ml_collections import ConfigDict
 from detect.configs import base, component, group, nms
 
 EPOCH = 16_551 / 64
-"""Steps for one pass over VOC 2007 and 2012."""
+"""Steps per epoch of VOC 2007 and 2012."""
 
 
 def in_pixels(*cells: tuple[float, float]) -> tuple[tuple[float, float], ...]:
-    """darknet's anchors, which count cells of 32 pixels."""
+    """Converts darknet's anchors, which are in cells of 32 pixels, to pixels."""
     return tuple((32 * width, 32 * height) for width, height in cells)
 
 

@@ -6,7 +6,7 @@ from detect.configs import component, yolov2_voc
 
 
 def burn_in_and_drop(steps: int, *drops: int) -> ConfigDict:
-    """darknet's schedule: 1,000 steps of warm-up, and a tenth of the rate from each drop on."""
+    """Returns darknet's schedule: 1,000 warm-up steps, and the learning rate / 10 at each drop."""
     return component(
         "detect.engine:piecewise",
         boundaries=tuple(drop / steps for drop in drops),

@@ -30,7 +30,7 @@ class Head(nn.Module):
 
 
 def cells(outputs):
-    """One image's outputs as each cell's (x, y), its box and its logits."""
+    """Splits one image's outputs into each cell's (x, y), its box and its logits."""
     rows, columns, fields = outputs.shape
     xy = (np.indices((rows, columns))[::-1].reshape(2, -1).T + 0.5) / (columns, rows)
     reach, logits = jnp.split(outputs.reshape(-1, fields), [4], axis=1)
@@ -47,14 +47,14 @@ def detector(classes, image_size, *, backbone):
     def loss(function, outputs, targets, size, images_seen):
         return function(cells(outputs), targets)
 
-    owners = np.r_[[-1] * 4, : len(classes)]  # With these, --init keeps a class by its name.
+    owners = np.r_[[-1] * 4, : len(classes)]  # Each output's class, so --init matches by name.
     class_outputs = {"head/output/kernel": owners, "head/output/bias": owners}
     init = functools.partial(network.init, size=image_size)
     return Model(init, network.apply, decode, loss, class_outputs)
 
 
 def heat_loss(outputs, targets, *, spread=0.2, box_weight=2.0):
-    """Near an object's centre, a cell learns its class and its box. `spread` says how near."""
+    """Trains the class and box of the cells near an object's centre. `spread` sets how near."""
     xy, boxes, logits = outputs
     centre, size = jnp.split(ops.to_centres(targets.boxes), 2, axis=1)
     distance = jnp.square((xy[:, None] - centre) / (spread * size + 0.01)).sum(axis=-1)

@@ -47,7 +47,7 @@ exit "$status"
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = launching.common_parser(__doc__)
     add = parser.add_argument
-    add("--time", required=True, help="the limit of each start, as sbatch writes it: 12:00:00")
+    add("--time", required=True, help="the time limit of each start, in sbatch's format: 12:00:00")
     add("--nodes", type=launching.count, default=1, help="nodes (%(default)s)")
     add("--gpus-per-node", type=launching.count, default=1, help="GPUs on each (%(default)s)")
     add("--cpus-per-gpu", type=launching.count, default=8, help="CPUs for each GPU (%(default)s)")
@@ -62,7 +62,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def sbatch_command(args: argparse.Namespace) -> list[str]:
-    """The submission, which reads the batch script from standard input."""
+    """Returns the sbatch command, which reads the batch script from standard input."""
     return [
         "sbatch",
         "--job-name=detect",
@@ -80,11 +80,11 @@ def sbatch_command(args: argparse.Namespace) -> list[str]:
 
 
 def batch_script(args: argparse.Namespace) -> str:
-    """The script that starts the tasks, and requeues the job if they stop short of the end."""
+    """Returns the script that starts the tasks, and requeues the job if they stop early."""
     srun = [
         "srun",
         "--export=ALL",
-        f"--cpus-per-task={args.cpus_per_gpu}",  # Not every Slurm hands this down from sbatch.
+        f"--cpus-per-task={args.cpus_per_gpu}",  # Not every Slurm inherits this from sbatch.
         # When one task ends, the others get time to finish saving, but not to hang.
         "--kill-on-bad-exit=0",
         f"--wait={args.grace}",

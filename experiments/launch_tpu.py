@@ -22,17 +22,17 @@ from tpu_bundle import AGENT, PINS, ROOT
 from tpu_pod import RUNTIMES, GcloudError, Pod
 
 SSH_FAILED = 255
-UNANSWERED_POLLS = 3  # After so many in a row, a TPU that claims to be ready counts as lost.
+MAX_FAILED_POLLS = 3  # After so many in a row, a TPU that claims to be ready counts as lost.
 
 log = logging.getLogger(__name__)
 
 
 class PodLostError(Exception):
-    """The TPU is preempted, out of reach or not to be had. Another one may do."""
+    """The TPU is preempted, unreachable or unavailable. A new one may work."""
 
 
 class Launch:
-    """One command, seen through to its end on as many TPUs as that takes."""
+    """One command, run to its end on as many TPUs as that takes."""
 
     def __init__(self, pod: Pod, bundle: Path, args: argparse.Namespace) -> None:
         self.pod, self.bundle, self.args = pod, bundle, args
@@ -60,7 +60,7 @@ class Launch:
     def attempt(self, attempt: int) -> int:
         """Runs the command once, on a new TPU if the last one is gone."""
         fresh = not (self.installed and self.pod.is_ready())
-        if fresh and not self.provide():
+        if fresh and not self.provision():
             return USER_ERROR
         try:
             if fresh:
@@ -77,8 +77,8 @@ class Launch:
             raise PodLostError(f"The command ended with status {status} as the TPU went down.")
         return status
 
-    def provide(self) -> bool:
-        """Takes the TPU that the user has made, or creates one. False if neither is possible."""
+    def provision(self) -> bool:
+        """Uses the TPU that the user created, or creates one. Returns False if neither works."""
         pod, node = self.pod, self.pod.find()
         if node and not node.ours:
             log.info("This launch did not create %s, and will not delete it.", pod.name)
@@ -116,24 +116,24 @@ class Launch:
 
     def watch(self, attempt: int) -> int:
         """Relays the workers' output until all have ended. When one fails, it stops the rest."""
-        unanswered = 0
+        failed_polls = 0
         while True:
             try:
                 states = self.poll(attempt)
                 if states and "running" not in states:
-                    return launching.verdict([int(state) for state in states])
+                    return launching.combined_status([int(state) for state in states])
                 if states - {"running", "0"}:
                     self.agent("stop", attempt)
-                unanswered = 0
+                failed_polls = 0
             except GcloudError as error:
                 log.warning("%s", error)
                 try:
                     ready = self.pod.is_ready()
-                except GcloudError:  # The fault is at this end, and the job goes on without us.
+                except GcloudError:  # Our own connection has failed, and the job keeps running.
                     log.warning("The cloud does not answer. %s is still billed.", self.pod.name)
                 else:
-                    unanswered += 1
-                    if not ready or unanswered == UNANSWERED_POLLS:
+                    failed_polls += 1
+                    if not ready or failed_polls == MAX_FAILED_POLLS:
                         raise PodLostError(f"{self.pod.name} is lost.") from error
             time.sleep(self.args.poll)
 
@@ -152,7 +152,7 @@ class Launch:
             self.watch(self.running)
 
     def release(self) -> bool:
-        """Deletes a TPU that this launch created, and names one that stays. False if in doubt."""
+        """Deletes a TPU that this launch created, and reports one that stays. False if unsure."""
         pod = self.pod
         try:
             if not self.args.keep:
@@ -164,8 +164,8 @@ class Launch:
             return False
         return True
 
-    def rehearse(self) -> None:
-        """Goes through the commands of a launch that creates its TPU and needs no restart."""
+    def dry_run(self) -> None:
+        """Prints the commands of a launch that creates its TPU and needs no restart."""
         log.info("Each worker runs: %s", shlex.join(["python", *self.args.command]))
         self.pod.find()
         if self.args.type:
@@ -204,7 +204,7 @@ def parse(argv: Sequence[str], files: Sequence[Path]) -> argparse.Namespace:
     add("--create-flag", action="append", default=[], help="as in --create-flag=--network=lab")
     add("--keep", action="store_true", help="do not delete the TPU at the end")
     add("--pins", type=Path, default=ROOT / "runs" / "tpu-requirements.txt", help="(%(default)s)")
-    add("--poll", type=float, default=30.0, help="seconds between looks at the job (%(default)s)")
+    add("--poll", type=float, default=30.0, help="seconds between status checks (%(default)s)")
     args = launching.parse(parser, argv)
 
     if args.type and not args.runtime:
@@ -242,7 +242,7 @@ def main(argv: Sequence[str]) -> int:
         tpu_bundle.pack(bundle, files, args.command, grace=args.grace, pins=args.pins)
         launch = Launch(pod, bundle, args)
         if args.dry_run:
-            launch.rehearse()
+            launch.dry_run()
             return 0
         try:
             status = launch.run()

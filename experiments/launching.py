@@ -11,36 +11,36 @@ INTERRUPTED = 130
 RESTARTABLE = (STOPPED, 134, 137, 143)
 
 
-def verdict(statuses: Collection[int]) -> int:
-    """One status for all processes. A failure outranks the aborts that it causes in its peers."""
+def combined_status(statuses: Collection[int]) -> int:
+    """Returns one status for all processes. A failure outranks the aborts it causes in peers."""
     if USER_ERROR in statuses:
         return USER_ERROR
     return max(statuses, key=lambda status: (status not in (0, *RESTARTABLE), status))
 
 
 def count(text: str) -> int:
-    """Parses a whole number that is not negative."""
+    """Parses a non-negative integer."""
     if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text} is not a whole number from 0 up")
+        raise argparse.ArgumentTypeError(f"{text} is not a non-negative integer")
     return int(text)
 
 
 def common_parser(description: str) -> argparse.ArgumentParser:
-    """A parser with the options that every launcher has."""
+    """Returns a parser with the options that every launcher has."""
     parser = argparse.ArgumentParser(
         description=description,
         usage="%(prog)s OPTION ... -- (detect | SCRIPT.py) [ARGUMENT ...]",
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--retries", type=count, default=10, help="the most restarts (%(default)s)")
-    add("--grace", type=count, default=300, help="seconds to save in after SIGTERM (%(default)s)")
+    add("--retries", type=count, default=10, help="the maximum number of restarts (%(default)s)")
+    add("--grace", type=count, default=300, help="seconds for saving after SIGTERM (%(default)s)")
     add("--dry-run", action="store_true", help="print the commands and run none")
     return parser
 
 
 def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
-    """The options before `--`, and as `command` what follows it, in arguments for Python."""
+    """Parses the options before `--`. What follows becomes `command`, as arguments for Python."""
     split = argv.index("--") if "--" in argv else len(argv)
     args = parser.parse_args(argv[:split])
     match argv[split + 1 :]:

@@ -3,7 +3,7 @@
 The data is the COCO 2017 folder. These score val2017, and the published scores are of test-dev2015.
 """
 
-from published_voc import STARTS
+from published_voc import INIT_OPTIONS
 from sizes import published_run
 
 from detect.cli.experiment import main
@@ -17,5 +17,5 @@ def variants(args):
 
 
 if __name__ == "__main__":
-    options = {"--darknet19": STARTS["--darknet19"]}
+    options = {"--darknet19": INIT_OPTIONS["--darknet19"]}
     main(__doc__, variants, seeds=[0], sizes=["full", "quick"], options=options)

@@ -12,7 +12,7 @@ from detect.cli.experiment import main
 def variants(args):
     extraction = published_run(args, "extraction_imagenet", None)._replace(name="extraction")
     if args.size == "full":
-        # Without batch norm, the rate of Darknet-19's recipe would be far too high.
+        # Without batch norm, the learning rate of Darknet-19's recipe would be far too high.
         plain = {"model.backbone.batch_norm": False, "optimizer.learning_rate": 0.01}
         extraction = extraction._replace(changes=plain)
     return [

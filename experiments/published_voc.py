@@ -7,7 +7,7 @@ from sizes import published_run
 
 from detect.cli.experiment import main
 
-STARTS = {
+INIT_OPTIONS = {
     "--darknet19": ("darknet19_448.conv.23", "darknet's file, or a run of published_imagenet.py"),
     "--extraction": ("runs/imagenet/extraction-seed0", "a run of published_imagenet.py"),
 }
@@ -24,4 +24,4 @@ def variants(args):
 
 
 if __name__ == "__main__":
-    main(__doc__, variants, seeds=[0], sizes=["full", "quick"], options=STARTS)
+    main(__doc__, variants, seeds=[0], sizes=["full", "quick"], options=INIT_OPTIONS)

@@ -1,4 +1,4 @@
-"""Which of the ideas that came after the papers earn a place in `finetune_best`?
+"""Which of the ideas that came after the papers belong in `finetune_best`?
 
 The first four variants each add to the one before, and the rest start from the fourth. All are
 scored on images held out of the training split, and none looks at the test split.
@@ -19,14 +19,15 @@ def variants(args):
     tiny = {"width": 64, "taps": (1,)} if args.size == "quick" else {}
     transformer = several | {"model.backbone": {"fn": "detect.nets:DINOv2", **tiny}}
     frozen = transformer | {"train.freeze": ["backbone"]}
+    nearest = {"fn": "detect.ops:match_nearest"}
     changes = {
         "yolov2_quick": start,
         "Finer grid": fine,
-        "IoU loss": iou | {"loss.matcher": {"fn": "detect.ops:match_nearest", "count": 1}},
-        "Five slots": several,
-        "Nine slots": several | {"loss.matcher": {"fn": "detect.ops:match_nearest", "count": 9}},
+        "IoU loss": iou | {"loss.matcher": nearest | {"count": 1}},
+        "Five anchors per object": several,
+        "Nine anchors per object": several | {"loss.matcher": nearest | {"count": 9}},
         "Deeper head": several | {"model.head.depth": 3},
-        "Weight averaging": several | {"train.average_decay": 0.999},
+        "EMA": several | {"train.average_decay": 0.999},
         "No zoom out": several | NO_ZOOM_OUT,
         "Slower backbone": several | {"train.backbone_rate": 0.3},
         "ResNet-50": several | {"model.backbone.fn": "detect.nets:ResNet50"},
@@ -34,7 +35,7 @@ def variants(args):
         "DINOv2, frozen, with context": frozen | {"model.head.context": 9},
         "DINOv2": transformer | {"train.freeze": ["backbone/stem*", "backbone/block[1-6]"]},
     }
-    return [Variant(name, "yolov2_quick", own) for name, own in changes.items()]
+    return [Variant(name, "yolov2_quick", overrides) for name, overrides in changes.items()]
 
 
 if __name__ == "__main__":

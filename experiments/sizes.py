@@ -32,7 +32,7 @@ SHRUNK = {
 
 
 def published_run(args, config, score, init=None):
-    """A shipped config as it is or, for the size "quick", cut down to its smallest."""
+    """Returns a variant of a shipped config: unchanged or, for the size "quick", shrunk."""
     if args.size == "full":
         return Variant(config, config, {"init": init} if init else {}, score)
     headless = {"model.head": (), "train.multi_scale": ()} if "yolo" in config else {}

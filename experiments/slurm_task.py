@@ -1,7 +1,7 @@
 """Runs one task of a Slurm job: `slurm_task.py FAILURE_FILE COMMAND ...`.
 
 srun reports the highest status among its tasks, so the 134 of a failed task's peers would hide the
-failure and have the job requeued. A status that no restart cures is therefore written to a file.
+failure and have the job requeued. So a status that a restart cannot fix is written to a file.
 """
 
 import signal

@@ -1,4 +1,4 @@
-"""What do SSD's augmentation and its extra aspect ratios earn?
+"""How much does SSD gain from its augmentation and its extra aspect ratios?
 
 The published scores are those of Liu et al., 2016.
 """

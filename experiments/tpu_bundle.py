@@ -14,7 +14,7 @@ PINS = "requirements.txt"
 
 
 def working_tree() -> list[Path]:
-    """The files that git tracks or would add, relative to the repository's root."""
+    """Lists the files that git tracks or would add, relative to the repository's root."""
     listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     names = subprocess.run(listing, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
     paths = {Path(os.fsdecode(name)) for name in names.split(b"\0") if name}
@@ -24,7 +24,7 @@ def working_tree() -> list[Path]:
 def pack(
     folder: Path, files: Sequence[Path], command: Sequence[str], *, grace: int, pins: Path
 ) -> None:
-    """Fills `folder`. The command travels as JSON, so that no shell ever reads it."""
+    """Fills `folder`. The command is sent as JSON, so that no shell ever reads it."""
     folder.mkdir()
     with tarfile.open(folder / "tree.tar", "w") as archive:
         for path in files:

@@ -31,7 +31,7 @@ class GcloudError(Exception):
 
 
 class Node(NamedTuple):
-    """What the cloud says of a TPU."""
+    """The state of a TPU, as the cloud reports it."""
 
     state: str
     ours: bool  # Whether this launch created it.
@@ -39,7 +39,7 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Pod:
-    """A TPU's name and place. One that this launch creates carries `token` as a label."""
+    """A TPU's name and location. One that this launch creates carries `token` as a label."""
 
     name: str
     zone: str
@@ -48,7 +48,7 @@ class Pod:
     dry_run: bool = False
 
     def find(self) -> Node | None:
-        """The TPU, or None. Unlike `describe`, `list` tells a missing TPU from a failed request."""
+        """Returns the TPU or None. Unlike `describe`, `list` tells a missing TPU from a failure."""
         for node in json.loads(self._run("list", "--format=json") or "[]"):
             if node["name"].rpartition("/")[2] == self.name:
                 ours = node.get("labels", {}).get(LABEL) == self.token
@@ -80,7 +80,7 @@ class Pod:
         self._run("scp", f"{self.name}:{remote}", local, "--worker=0")
 
     def ssh(self, *command: str, worker: str = "all") -> str:
-        """The output of `command`, which gcloud runs again wherever a connection drops."""
+        """Returns the output of `command`, which gcloud runs again if a connection drops."""
         return self._run("ssh", self.name, f"--worker={worker}", f"--command={shlex.join(command)}")
 
     def _command(self, *arguments: str) -> list[str]:

@@ -92,7 +92,7 @@ def supervise(attempt: Path) -> int:
 
 
 def stop(attempt: Path) -> None:
-    """Has the job sent SIGTERM, and SIGKILL if it outlasts the grace period."""
+    """Asks the supervisor to send SIGTERM, and SIGKILL if the job outlasts the grace period."""
     attempt.mkdir(exist_ok=True)
     (attempt / "stop").touch()
 

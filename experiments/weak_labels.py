@@ -41,9 +41,9 @@ TREE = {
 
 
 def sigmoid_log_probability(tree, logits, label):
-    """One independent sigmoid for each class, in place of the tree."""
-    wanted = jax.nn.one_hot(label, tree.size)
-    return -optax.sigmoid_binary_cross_entropy(logits.astype("float32"), wanted).sum(axis=-1)
+    """Computes the log probability with an independent sigmoid for each class, and no tree."""
+    one_hot = jax.nn.one_hot(label, tree.size)
+    return -optax.sigmoid_binary_cross_entropy(logits.astype("float32"), one_hot).sum(axis=-1)
 
 
 def prepare(args):
@@ -83,12 +83,12 @@ def variants(args):
     }
     changes = {
         "tree": joint,
-        "tree_slot_by_label": by_label,
+        "tree_anchor_by_label": by_label,
         "sigmoids": by_label | sigmoids,
         "no_labels": control,
         "all_boxes": control | {"data.sources": [args.data]},
     }
-    return [Variant(name, "yolo9000_quick", own) for name, own in changes.items()]
+    return [Variant(name, "yolo9000_quick", overrides) for name, overrides in changes.items()]
 
 
 def table(rows):
@@ -100,8 +100,9 @@ def table(rows):
 
     lines = [{"Variant": row.variant.name, "Runs": len(row.runs)} for row in rows]
     for line, row in zip(lines, rows, strict=True):
-        for title, hidden in {"The five": True, "The rest": False}.items() if row.runs else ():
-            line[title] = spread([mean_ap(run, hidden) for run in row.runs.values()])
+        if row.runs:
+            for title, hidden in (("The five", True), ("The rest", False)):
+                line[title] = spread([mean_ap(run, hidden) for run in row.runs.values()])
     return markdown_table(lines)
 
 

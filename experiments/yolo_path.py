@@ -1,4 +1,4 @@
-"""What does each step from YOLOv1 to YOLOv2 earn? (Redmon and Farhadi, 2017, table 2)
+"""How much does each step from YOLOv1 to YOLOv2 gain? (Redmon and Farhadi, 2017, table 2)
 
 Each variant adds to the one before. All start from one pretrained backbone, so batch norm is added
 to the head alone, and the paper's two changes of classifier are left out. Its last step, a larger
@@ -14,7 +14,7 @@ from detect.sweeps import Variant
 
 
 def picked_anchors(side):
-    """Three scales of three shapes, as in region proposal networks."""
+    """Returns three scales of three aspect ratios, as in region proposal networks."""
     return [
         (share * side * math.sqrt(ratio), share * side / math.sqrt(ratio))
         for share in (0.2, 0.4, 0.8)
@@ -23,7 +23,7 @@ def picked_anchors(side):
 
 
 def variants(args):
-    # The two shipped configs differ in their lengths, and these runs must not.
+    # The two shipped configs differ in their numbers of steps, and these runs must not.
     small = {"train.steps": 6000} | SHRUNK[args.size]
     side = small.get("model.image_size", 416)
     # YOLOv1's grid has a stride of 64, so its input is the next multiple: 448 for 416.

@@ -1,6 +1,6 @@
 """How does one multi-scale YOLOv2 trade speed for accuracy? (Redmon and Farhadi, 2017, table 3)
 
-It is the last variant of yolo_path.py, whose runs it takes if --workdir is the same. A model that
+It is the last variant of yolo_path.py, whose runs it reuses if --workdir is the same. A model that
 was trained smaller than 416 is tested at sizes that are smaller in proportion.
 """
 
@@ -29,7 +29,9 @@ def images_per_second(run, side):
 
 def table(rows):
     runs, lines = list(rows[0].runs.values()), {}
-    for size, published in PUBLISHED.items() if runs else ():
+    if not runs:
+        return "Every run diverged."
+    for size, published in PUBLISHED.items():
         side = 32 * round(size / 416 * runs[0].config["model"]["image_size"] / 32)
         if side not in lines:
             scores = [detect.evaluate(run.workdir, image_size=side) for run in runs]
@@ -37,10 +39,10 @@ def table(rows):
                 "Size": side,
                 "mAP": spread([one["map"] for one in scores]),
                 "recall": spread([one["recall"] for one in scores]),
-                "Images a second": round(images_per_second(runs[0], side)),
+                "Images per second": round(images_per_second(runs[0], side)),
                 "Published": f"{published:.3f} at {size}",
             }
-    return markdown_table(list(lines.values())) if lines else "Every run diverged."
+    return markdown_table(list(lines.values()))
 
 
 if __name__ == "__main__":
