@@ -1,6 +1,8 @@
 """The Python interface. The commands are thin layers over these functions."""
 
+import contextlib
 import dataclasses
+import gc
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -87,7 +89,8 @@ def train(
     }
     given = {key: value for key, value in given.items() if value}
     run = RunDirectory(workdir)
-    with importing_beside(config):
+    with importing_beside(config), contextlib.ExitStack() as stack:
+        stack.callback(gc.collect)  # Cycles would keep the run's images and programs on the device.
         request = make_request(config, given | dict(overrides or {}), run, trust)
         with hosts.joined(distributed, deterministic=request.config["train"]["deterministic"]):
             return Run(run.location, *training.train(request, run))

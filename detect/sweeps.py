@@ -1,6 +1,5 @@
 """Variants of a config, each trained with several seeds, and the table that compares them."""
 
-import gc
 import itertools
 import json
 import re
@@ -150,8 +149,6 @@ def _train(source: Any, config: dict[str, Any], workdir: Any, options: dict[str,
         note = {"message": str(error), "request": request}
         hosts.from_leader(lambda: run.write_divergence(note))
         raise
-    finally:
-        gc.collect()  # Reference cycles would keep the run's images and weights on the device.
 
 
 def _write_comparison(workdirs: Sequence[Any], folder: Any) -> None:

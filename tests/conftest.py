@@ -5,7 +5,6 @@ import os
 import tarfile
 from pathlib import Path
 
-import filelock
 import platformdirs
 import pytest
 
@@ -80,15 +79,16 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def demo_run():
-    """The run directory of `detect demo`, which all workers share. Tests must not change it."""
-    from tests.helpers import python
+def demo_model(tmp_path_factory):
+    """A model that `detect demo` trained, which is kept in float16. Tests must not change it."""
+    import jax
+    import numpy as np
 
-    workdir = Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).with_name("demo")
-    with filelock.FileLock(workdir.with_suffix(".lock")):
-        if not (workdir / "predictions").exists():
-            python("-m", "detect", "demo", f"--workdir={workdir}", **compilation.AS_USERS_DO)
-    return workdir
+    from detect.models import store
+
+    saved, folder = store.load(ROOT / "tests" / "demo_model"), tmp_path_factory.mktemp("demo")
+    store.save(folder, saved.spec, *jax.tree.map(np.float32, saved.weights))
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -99,7 +99,7 @@ def class_folders(tmp_path_factory):
     root = tmp_path_factory.mktemp("classes")
     for name in synthetic.CLASSES[:3]:
         (root / name).mkdir()
-        for image in synthetic.draw_samples(name, 4, [name], most=1).pictures:
+        for image in synthetic.draw_samples(name, 4, [name], max_shapes=1).pictures:
             (root / name / str(image)).write_bytes(image.read_bytes())
     return root
 

@@ -36,6 +36,12 @@ def flags(overrides):
     return [f"--config.{key}={value}" for key, value in overrides.items()]
 
 
+def train_command(data, workdir, **overrides):
+    """The words that train a tiny SSD."""
+    words = "train", "--config=demo", f"--data={data}", f"--workdir={workdir}"
+    return *words, *flags(TINY | overrides)
+
+
 def spec_of(config, classes, overrides=None):
     return load_config(config, overrides)["model"] | {"classes": [f"c{i}" for i in range(classes)]}
 

@@ -15,6 +15,7 @@ def module(monkeypatch):
     return importlib.import_module
 
 
+@pytest.mark.slow
 def test_a_training_run_gives_a_row(module, tmp_path):
     bench, training = module("harness").Bench(tmp_path, math.inf), module("training")
     run = training.train(bench, "demo", 4, TINY)

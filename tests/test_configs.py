@@ -15,6 +15,7 @@ from detect.models.spec import output_shapes
 from tests.helpers import TINY, cli_json, flags, read_metrics, refusal, spec_of
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 @pytest.mark.parametrize(("family", "steps"), [("yolov1", 1000), ("yolov2", 500)])
 def test_each_family_learns_the_demo_data(family, steps, tmp_path):
@@ -60,9 +61,10 @@ def test_a_config_says_where_to_get_its_weights(photos, tmp_path):
     assert "darknet19_448.conv.23" in message and "--config.pretrained=none" in message
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_a_classifier_learns_goes_on_larger_and_starts_a_detector(
-    photos, class_folders, demo_run, tmp_path
+    photos, class_folders, demo_model, tmp_path
 ):
     small = {
         "model.backbone.fn": "detect.nets:small_darknet",
@@ -92,7 +94,7 @@ def test_a_classifier_learns_goes_on_larger_and_starts_a_detector(
         "darknet19_imagenet",
         "a",
         "drawn:labels",
-        f"--init={demo_run}",
+        f"--init={demo_model}",
         *flags(classify | {"model.image_size": 64, "train.steps": 250}),
     )
     assert 0.5 < scores["top1"] < scores["top5"]  # Chance is 1 in 6.
@@ -115,6 +117,7 @@ def test_a_classifier_learns_goes_on_larger_and_starts_a_detector(
     )
 
 
+@pytest.mark.slow
 def test_finetune_stores_its_choices_and_resumes_with_them(photos, from_hub, tmp_path):
     from_hub("timm/resnet18.a1_in1k")
     command = "train", "--config=finetune", f"--data={photos}", f"--workdir={tmp_path}"
@@ -146,8 +149,8 @@ def test_a_pretrained_transformer_learns_slowly_in_any_config(
     assert (plan.learning_rate_factors, plan.freeze) == ({"backbone": rate}, frozen)
 
 
-def test_finetuning_follows_the_model_that_it_starts_from(photos, demo_run, tmp_path):
-    words = "--config=finetune", f"--data={photos}", f"--init={demo_run}", f"--workdir={tmp_path}"
+def test_finetuning_follows_the_model_that_it_starts_from(photos, demo_model, tmp_path):
+    words = "--config=finetune", f"--data={photos}", f"--init={demo_model}", f"--workdir={tmp_path}"
     for steps in (1, 2):  # The second resumes as the SSD that it is, not as finetune's YOLOv2.
         still = {"train.steps": steps, "optimizer.learning_rate": 0.0, "train.average_decay": 0.0}
         assert cli_json("train", *words, *flags(still))["map"] > 0.8  # Three of its six classes.

@@ -35,14 +35,14 @@ def test_the_pure_functions():
 
 
 def test_onnxruntime_gives_the_same_scores_on_a_large_image(
-    demo_run, photos, tmp_path, monkeypatch
+    demo_model, photos, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     Image.open(photos / "JPEGImages/test_0000.jpg").resize((1001, 333)).save("dog.jpg")
-    cli_json("export", demo_run, "--format=onnx", "--out=model.onnx")
+    cli_json("export", demo_model, "--format=onnx", "--out=model.onnx")
 
-    scores, found = run_example("exchange.md")["scores"][0], detect.load(demo_run)("dog.jpg")
+    scores, found = run_example("exchange.md")["scores"][0], detect.load(demo_model)("dog.jpg")
 
     assert len(found)
     assert_allclose(scores[scores > 0.3], found.scores, atol=1e-4)

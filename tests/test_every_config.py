@@ -1,4 +1,6 @@
-"""Every shipped config, through training, saving, loading and prediction."""
+"""Every distinct program among the shipped configs, from training through to prediction."""
+
+import json
 
 import numpy as np
 import pytest
@@ -10,7 +12,26 @@ from tests.compilation import repeat_first_weights
 from tests.helpers import read_metrics
 
 
-@pytest.mark.parametrize("name", shipped_configs())
+def structure(value):
+    """A config without its numbers, which are only constants of the compiled program."""
+    if isinstance(value, dict):
+        return {key: structure(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [structure(item) for item in value]
+    return bool(value) if isinstance(value, int | float) else value
+
+
+def one_config_for_each_program():
+    programs = {}
+    for name in shipped_configs():
+        config = load_config(name)
+        program = structure([config[key] for key in ("augment", "model", "loss")])
+        programs.setdefault(json.dumps(program, sort_keys=True), name)
+    slow = pytest.mark.slow
+    return [x if x.endswith("demo") else pytest.param(x, marks=slow) for x in programs.values()]
+
+
+@pytest.mark.parametrize("name", one_config_for_each_program())
 def test_two_steps(name, photos, class_folders, tmp_path, monkeypatch):
     repeat_first_weights(monkeypatch)
     config = load_config(name)

@@ -2,7 +2,7 @@ import pytest
 
 from tests.helpers import ROOT, cli_json, read_metrics
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.slow, pytest.mark.optimised]
 
 EXAMPLE = ROOT / "examples/centres.py"
 

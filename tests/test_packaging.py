@@ -1,3 +1,4 @@
+import importlib.util
 import shutil
 import zipfile
 from pathlib import Path
@@ -23,6 +24,11 @@ def test_a_script_in_a_clone_finds_that_clones_configs(source):
     script = source / "script.py"
     script.write_text("from detect import configs; print(configs.__file__)", "utf-8")
     assert Path(python(script).strip()).samefile(source / "configs/__init__.py")
+
+
+def test_nothing_else_in_a_clone_passes_for_part_of_the_package():
+    assert importlib.util.find_spec("detect.configs.demo")
+    assert not any(importlib.util.find_spec(f"detect.{name}") for name in ("tests", "experiments"))
 
 
 def test_the_wheel_holds_every_module_and_config(source, tmp_path):

@@ -18,6 +18,7 @@ def joint(tmp_path_factory):
     return workdir
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_labels_alone_teach_three_classes(joint, tmp_path):
     scores = json.loads((joint / "scores.json").read_bytes())
@@ -33,6 +34,7 @@ def test_labels_alone_teach_three_classes(joint, tmp_path):
     assert without["map_without_boxes"] < scores["map_without_boxes"] - 0.25
 
 
+@pytest.mark.slow
 def test_the_hierarchy_threshold_sets_the_depth(joint, photos):
     def labels(threshold):
         found = cli_json(
@@ -44,6 +46,7 @@ def test_the_hierarchy_threshold_sets_the_depth(joint, photos):
     assert labels(1) and labels(1) <= set(synthetic.TREE)
 
 
+@pytest.mark.slow
 def test_inner_nodes_are_scored_by_their_descendants(joint, photos, tmp_path):
     (tmp_path / "coarse.map").write_text("0\n2\n0\n", "utf-8")  # circle, cross and ring.
     scores = cli_json(
@@ -95,6 +98,7 @@ def test_the_hierarchical_classifier(class_folders, tmp_path):
     assert len(found) == 1 and found.labels[0] in synthetic.TREE
 
 
+@pytest.mark.slow
 def test_the_full_config_takes_a_step_on_darknets_tree(
     reference_data, photos, class_folders, tmp_path, monkeypatch
 ):

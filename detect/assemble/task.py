@@ -118,9 +118,9 @@ def _build_loader(config: Config, samples: Samples) -> Loader:
         seed=config["seed"],
     )
     several_epochs = config["train"]["steps"] * batch_size > len(samples)
-    if section["keep_on_device"] and several_epochs and devices.has_room_for(loader.bytes_to_keep):
-        loader.keep = devices.keep_on_device
-        log.info("The images stay on the device, in %.0f MB.", loader.bytes_to_keep / 1e6)
+    if section["keep_on_device"] and several_epochs and devices.has_room_for(loader.cache_bytes):
+        loader.cache = devices.keep_on_device
+        log.info("The images stay on the device, in %.0f MB.", loader.cache_bytes / 1e6)
     else:
         log.info("The images are decoded as they are needed.")
     return loader

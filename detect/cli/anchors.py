@@ -14,7 +14,7 @@ from detect.common.text import pluralise
 from detect.errors import UserError
 from detect.structures import as_size
 
-PLOTTED_UP_TO = 12
+MAX_K_PLOTTED = 12
 
 
 def run(args: Namespace) -> Outcome:
@@ -47,19 +47,19 @@ def _of_data(args: Namespace) -> Outcome:
     dataset = assemble.read_source(args.data, images=args.images, pixels=False)
     name, samples = data.training_split(dataset, args.split)
     sizes = box_sizes(samples)
-    counts = sorted({args.k, *range(1, PLOTTED_UP_TO + 1)}) if args.plot else [args.k]
+    counts = sorted({args.k, *range(1, MAX_K_PLOTTED + 1)}) if args.plot else [args.k]
     fit = functools.partial(fit_anchors, sizes, distance=args.distance)
     fits = dict(zip(counts, prefetch_map(fit, counts), strict=True))  # Each k compiles.
-    quality = {k: float(ops.mean_iou(sizes, one)) for k, one in fits.items()}
+    mean_ious = {k: float(ops.mean_iou(sizes, one)) for k, one in fits.items()}
     anchors = fits[args.k]
     if args.plot:
         from detect.report import plots
 
         nearest = np.asarray(ops.shape_iou(sizes, anchors).argmax(axis=1))
-        plots.save(plots.clusters(sizes, anchors, nearest, quality), args.plot)
+        plots.save(plots.clusters(sizes, anchors, nearest, mean_ious), args.plot)
     lines = [
         f"Width and height as fractions of the image, from {len(sizes):,} boxes of {name}:",
         *(f"  {width:.4f}  {height:.4f}" for width, height in anchors),
-        f"Mean IoU {quality[args.k]:.4f}",
+        f"Mean IoU {mean_ious[args.k]:.4f}",
     ]
-    return Outcome({"sizes": anchors.tolist(), "mean_iou": quality[args.k]}, "\n".join(lines))
+    return Outcome({"sizes": anchors.tolist(), "mean_iou": mean_ious[args.k]}, "\n".join(lines))

@@ -1,4 +1,4 @@
-"""The command line of an experiment: a script that lists variants, and calls `main`."""
+"""The command line of an experiment, which is a script that lists variants and calls `main`."""
 
 import argparse
 import sys

@@ -29,18 +29,20 @@ def run(args: Namespace) -> Outcome:
     )
     out = PredictionWriter(args.out, args.format, detector.classes, paths) if args.out else None
     threshold = DEFAULT_THRESHOLD if args.threshold is None else args.threshold
-    search = _Search(detector, threshold, args.tile, out)
-    search.images([path for path in paths if not is_video(path)])
+    collector = _Collector(detector, threshold, args.tile, out)
+    collector.images([path for path in paths if not is_video(path)])
     for path in filter(is_video, paths):
-        search.video(path)
+        collector.video(path)
     if out:
-        out.finish(search.records)
+        out.finish(collector.records)
         log.info("Drawn copies and the detections, as %s, are in %s.", args.format, args.out)
-    return Outcome(search.records, "\n".join(search.lines), USER_ERROR if search.failed else 0)
+    return Outcome(
+        collector.records, "\n".join(collector.lines), USER_ERROR if collector.failed else 0
+    )
 
 
-class _Search:
-    """Gathers what is found, as records and as lines for people, and goes on past a broken file."""
+class _Collector:
+    """Collects detections as records and as lines of text, and continues past a broken file."""
 
     def __init__(
         self, detector: Detector, threshold: float, tile: bool, out: PredictionWriter | None
@@ -53,10 +55,11 @@ class _Search:
 
     def images(self, paths: Sequence[Path]) -> None:
         results = self._readable(paths, "Predicting", len(paths))
-        for found in self._out.images(results) if self._out else results:
-            records = found.records()
-            self.records += [{"image": str(found.image)} | record for record in records]
-            self.lines.append(f"{found.image}:" if found else f"{found.image}: {self._nothing}")
+        for prediction in self._out.images(results) if self._out else results:
+            records = prediction.records()
+            self.records += [{"image": str(prediction.image)} | record for record in records]
+            title = f"{prediction.image}:"
+            self.lines.append(title if records else f"{title} {self._nothing}")
             self.lines += [
                 f"  {record['score']:.2f}  {record['label']}  {[round(x) for x in record['box']]}"
                 for record in records
@@ -70,17 +73,20 @@ class _Search:
             return
         results, frame = self._readable(video, path.name, video.stated_length), -1
         frames_with: Counter[str] = Counter()
-        for frame, found in enumerate(self._out.video(video, results) if self._out else results):
-            self.records += [{"image": str(path), "frame": frame} | x for x in found.records()]
-            frames_with.update(sorted(set(found.labels)))
-        self.lines.append(
-            f"{path}, {pluralise(frame + 1, 'frame')}:" + f" {self._nothing}" * (not frames_with)
-        )
+        for frame, prediction in enumerate(
+            self._out.video(video, results) if self._out else results
+        ):
+            self.records += [{"image": str(path), "frame": frame} | x for x in prediction.records()]
+            frames_with.update(sorted(set(prediction.labels)))
+        title = f"{path}, {pluralise(frame + 1, 'frame')}:"
+        self.lines.append(title if frames_with else f"{title} {self._nothing}")
         self.lines += [f"  {label} in {count:,}" for label, count in frames_with.most_common()]
 
-    def _readable(self, images: Iterable[Any], doing: str, total: int) -> Iterator[Prediction]:
+    def _readable(
+        self, images: Iterable[Any], description: str, total: int
+    ) -> Iterator[Prediction]:
         results = self._detector.stream(images, self._threshold, tile=self._tile)
-        for result in track(results, doing, total):
+        for result in track(results, description, total):
             if isinstance(result, UserError):
                 self._report(result)
             else:
@@ -92,18 +98,18 @@ class _Search:
 
 
 def _files(inputs: Sequence[Path], out: Path | None) -> list[Path]:
-    """The files named, and those in the folders named but for earlier results. Each comes once."""
+    """Lists each named file and each file in a named folder once, skipping those in `out`."""
     paths: dict[Path, Path] = {}
     for path in inputs:
         if not path.exists():
             raise UserError(f"{path}: no such file or folder.")
-        found = [path]
+        files = [path]
         if path.is_dir():
-            found = [file for file in walk(path) if is_image(file) or is_video(file)]
+            files = [file for file in walk(path) if is_image(file) or is_video(file)]
             if out and path.resolve() in out.resolve().parents:
-                found = [file for file in found if out.resolve() not in file.resolve().parents]
-        if not found:
+                files = [file for file in files if out.resolve() not in file.resolve().parents]
+        if not files:
             raise UserError(f"{path} holds no images or videos.")
-        for file in found:
+        for file in files:
             paths.setdefault(file.resolve(), file)
     return list(paths.values())

@@ -53,7 +53,7 @@ class Loader:
     """Maps (step, positions) to `Example`s, which are the same whether or not images are cached.
 
     Attributes:
-        keep: If set, the first call decodes every image and passes them to this function to cache.
+        cache: If set, the first call decodes every image and passes them to this function to cache.
             Otherwise each batch is decoded on demand.
     """
 
@@ -62,7 +62,7 @@ class Loader:
     ) -> None:
         """Shrinks images to a long side of `longest`, and never enlarges them."""
         assert samples.pictures is not None
-        self.keep: Cache | None = None
+        self.cache: Cache | None = None
         self._samples, self._images, self._order = samples, samples.pictures, order
         self._longest, self._capacity, self._seed = longest, capacity, seed
         shrink = np.minimum(longest / samples.sizes.max(axis=1, keepdims=True), 1)
@@ -74,14 +74,14 @@ class Loader:
         self._fetch: Callable[[np.ndarray], Any] | None = None
 
     @property
-    def bytes_to_keep(self) -> int:
+    def cache_bytes(self) -> int:
         """The size of all the canvases."""
         return len(self._samples) * int(np.prod(self._canvas))
 
     def __call__(self, step: int, positions: np.ndarray) -> Example:
         with self._lock:
-            if self.keep and not self._fetch:
-                self._fetch = self.keep(self._decode(np.arange(len(self._samples))))
+            if self.cache and not self._fetch:
+                self._fetch = self.cache(self._decode(np.arange(len(self._samples))))
         rows = self._order(step, positions)
         seeds = [(self._seed, step, position) for position in positions.ravel().tolist()]
         canvases: Any = (self._fetch or self._decode)(rows)

@@ -43,7 +43,7 @@ def dataset(source: str) -> Dataset:
 
     def draw(split: str, count: int) -> Samples:
         if source.endswith(":labels"):
-            samples = draw_samples(f"labels_{split}", count, most=1)
+            samples = draw_samples(f"labels_{split}", count, max_shapes=1)
             return replace(samples.keep_boxes(np.zeros(count, bool)), image_labels=samples.labels)
         classes = WITH_BOXES if split == "train" and source.endswith(":some-shapes") else CLASSES
         return draw_samples(split, count, classes).with_classes(CLASSES)
@@ -52,10 +52,14 @@ def dataset(source: str) -> Dataset:
     return Dataset(CLASSES, splits, source=source)
 
 
-def draw_samples(name: str, count: int, classes: Sequence[str] = CLASSES, most: int = 4) -> Samples:
-    """Generates `count` cluttered images with one to `most` shapes each, seeded by `name`."""
+def draw_samples(
+    name: str, count: int, classes: Sequence[str] = CLASSES, max_shapes: int = 4
+) -> Samples:
+    """Generates `count` cluttered images with one to `max_shapes` shapes each, seeded by `name`."""
     rng = np.random.default_rng(list(name.encode()))
-    images, boxes, labels = zip(*(_scene(rng, classes, most) for _ in range(count)), strict=True)
+    images, boxes, labels = zip(
+        *(_scene(rng, classes, max_shapes) for _ in range(count)), strict=True
+    )
     ids = [f"{name}_{index:04}" for index in range(count)]
     files = [
         _Jpeg(f"{id_}.jpg", cv2.imencode(".jpg", image)[1].tobytes())

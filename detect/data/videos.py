@@ -24,7 +24,7 @@ class Video:
     """A video file's upright frames, decoded on demand.
 
     Attributes:
-        rate: Frames per second.
+        fps: Frames per second.
         stated_length: The frame count in the file's header, or 0.
     """
 
@@ -37,7 +37,7 @@ class Video:
                     "save it as H.264 in MP4)."
                 )
             fps = capture.get(cv2.CAP_PROP_FPS)
-            self.rate = fps if 0 < fps <= 1000 else _DEFAULT_FPS
+            self.fps = fps if 0 < fps <= 1000 else _DEFAULT_FPS
             self.stated_length = max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
 
     def __iter__(self) -> Iterator[np.ndarray]:

@@ -29,7 +29,7 @@ def yolo_text(item: Labelled) -> bytes:
     return "".join("{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(x, *box) for x, box in rows).encode()
 
 
-def yolo_setup(classes: Sequence[str], images: str) -> bytes:
+def yolo_data_yaml(classes: Sequence[str], images: str) -> bytes:
     """Returns the `data.yaml` of one split, whose images are in the folder `images` beside it."""
     config = {"train": images, "names": dict(enumerate(classes))}
     return yaml.safe_dump(config, encoding="utf-8", allow_unicode=True, sort_keys=False)

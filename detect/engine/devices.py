@@ -1,6 +1,7 @@
 """Devices: pmap, the layout of a batch, and precision."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -83,20 +84,29 @@ def parallel(
     `donate` and `static` are positions of arguments. A cluster gets its determinism from
     `hosts.joined`, since pmap takes no compiler options and there it cannot be wrapped.
     """
-    mapped = jax.pmap(
-        function, DEVICE_AXIS, donate_argnums=donate, static_broadcasted_argnums=static
+    if jax.process_count() > 1:
+        return jax.pmap(
+            function, DEVICE_AXIS, donate_argnums=donate, static_broadcasted_argnums=static
+        )
+
+    # pmap caches its function and its programs for ever, and on a CPU a few dozen runs would use
+    # up Linux's memory mappings. So it gets a weak reference, and an outer jit owns the programs.
+    weak: Any = weakref.ref(function)
+    mapped = jax.pmap(lambda *args: weak()(*args), DEVICE_AXIS, static_broadcasted_argnums=static)
+
+    def on_all_devices(*args: Any, _keep_alive: Any = function) -> Any:
+        return mapped(*args)
+
+    options = {DETERMINISM: True} if deterministic else None
+    return jax.jit(
+        on_all_devices, donate_argnums=donate, static_argnums=static, compiler_options=options
     )
-    if not deterministic or jax.process_count() > 1:
-        return mapped
-    options = {DETERMINISM: True}
-    return jax.jit(mapped, donate_argnums=donate, static_argnums=static, compiler_options=options)
 
 
 def compile_ahead(function: Any, *arguments: Any) -> None:
     """Compiles a `parallel` function, so that a later call need not. Any thread may do this.
 
-    Its arrays may be given as `replica_shapes`. pmap takes those in a single process only, so
-    several hosts compile at the first call.
+    Its arrays may be given as `replica_shapes`. Several hosts compile at the first call instead.
     """
     if jax.process_count() == 1:
         function.lower(*arguments).compile()

@@ -36,7 +36,8 @@ def joined(distributed: bool = False, *, deterministic: bool = False) -> Iterato
 
     `DETECT_DISTRIBUTED` is "auto", one of JAX's detection methods such as "slurm", or
     HOST:PORT/INDEX/COUNT to name the coordinator and this process's place. A process cannot leave
-    a cluster again. Within the block, only the first host logs progress.
+    a cluster again. Within the block only the first host logs progress, and after it JAX's
+    compiled functions are dropped.
     """
     if not cluster_expected(distributed):
         yield
@@ -51,6 +52,7 @@ def joined(distributed: bool = False, *, deterministic: bool = False) -> Iterato
             log.setLevel("WARNING")
         yield
     finally:
+        jax.clear_caches()  # Nothing else frees the programs of a pmap over several hosts.
         log.setLevel(level)
         os.environ.pop("XLA_FLAGS", None)
         if flags is not None:

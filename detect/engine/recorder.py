@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from tensorboardX import SummaryWriter
 
 from detect.common.files import write_atomic
 from detect.common.progress import log
@@ -91,6 +90,8 @@ class _Logs:
     """metrics.jsonl, TensorBoard's events and the console. Entries after `start` are dropped."""
 
     def __init__(self, workdir: Path, start: int, steps: int) -> None:
+        from tensorboardX import SummaryWriter  # It imports PyTorch, if that is installed.
+
         self._path, self._steps = workdir / METRICS_FILE, steps
         kept = (entry for entry in read_metrics(workdir) if entry["step"] <= start)
         write_atomic(self._path, b"".join(map(_json_line, kept)))

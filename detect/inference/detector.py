@@ -165,7 +165,7 @@ def load(
     if hierarchy_threshold is not None:
         if not spec.get("tree") or not 0 <= hierarchy_threshold <= 1:
             raise UserError(
-                "A hierarchy threshold lies from 0 to 1, and needs a model with a tree."
+                "A hierarchy threshold runs from 0 to 1, and needs a model with a tree."
             )
         spec = spec | {"hierarchy_threshold": hierarchy_threshold}
     pipeline = Pipeline.of(spec, devices.compute_dtype(precision), image_size)

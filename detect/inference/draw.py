@@ -1,4 +1,4 @@
-"""Boxes and their captions, drawn on an image."""
+"""Draws boxes and their captions on an image."""
 
 import colorsys
 import functools
@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 GOLDEN_RATIO = (1 + 5**0.5) / 2
-SMALLEST_LETTERS = 11
+MIN_FONT_SIZE = 11
 
 
 def class_colour(label: int) -> str:
-    """A light colour, far in hue from those of the labels near it, as #rrggbb."""
+    """Returns a light colour, far in hue from those of the labels near it, as #rrggbb."""
     channels = colorsys.hsv_to_rgb((0.3 + label * GOLDEN_RATIO) % 1, 0.6, 1)
     return "#" + bytes(round(255 * channel) for channel in channels).hex()
 
@@ -22,7 +22,7 @@ def class_colour(label: int) -> str:
 def place_tags(
     boxes: np.ndarray, sizes: Sequence[tuple[float, float]], bounds: tuple[float, float]
 ) -> list[list[float]]:
-    """The top left corner of each box's tag: at the corner where it hides least of earlier tags.
+    """Returns the top left corner of each box's tag, placed to hide least of earlier tags.
 
     `sizes` are the tags' and `bounds` the image's, as (width, height).
     """
@@ -39,7 +39,7 @@ def place_tags(
 
 @functools.cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    """matplotlib's DejaVu Sans, which covers far more scripts than Pillow's own font."""
+    """Loads matplotlib's DejaVu Sans, which covers far more scripts than Pillow's own font."""
     package = importlib.util.find_spec("matplotlib")
     assert package and package.origin
     folder = Path(package.origin).parent / "mpl-data" / "fonts" / "ttf"
@@ -47,26 +47,26 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 
 
 def draw_boxes(
-    picture: np.ndarray,
+    pixels: np.ndarray,
     boxes: np.ndarray,
     labels: Sequence[int] | np.ndarray,
     captions: Sequence[str],
     *,
     zoom: float = 1.0,
 ) -> Image.Image:
-    """A copy of an RGB picture with pixel boxes on it, the first of them on top.
+    """Draws pixel boxes on a copy of an RGB image, the first of them on top.
 
-    The picture is first resized by the factor `zoom`, so that captions stay sharp.
+    The image is first resized by the factor `zoom`, so that captions stay sharp.
     """
-    image = Image.fromarray(picture)
+    image = Image.fromarray(pixels)
     size = max(round(image.width * zoom), 1), max(round(image.height * zoom), 1)
     image, boxes = image.resize(size, Image.Resampling.BICUBIC), boxes * zoom
     if not len(boxes):
         return image
-    # Letters grow with the picture, but not so far that they bury small objects.
-    letters = min(max(size) / 50, np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1)) / 6)
-    letters = max(round(letters), SMALLEST_LETTERS)
-    pen, font, line = ImageDraw.Draw(image), _font(letters), round(letters / 7)
+    # Letters grow with the image, but not so far that they bury small objects.
+    font_size = min(max(size) / 50, np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1)) / 6)
+    font_size = max(round(font_size), MIN_FONT_SIZE)
+    pen, font, line = ImageDraw.Draw(image), _font(font_size), round(font_size / 7)
 
     captions = [" ".join(caption.split()) for caption in captions]
     sizes = [(font.getlength(caption) + 2 * line, sum(font.getmetrics())) for caption in captions]

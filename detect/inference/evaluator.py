@@ -1,5 +1,6 @@
 """Scores a model on samples, on all devices, with each image counted once."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,7 +26,16 @@ BATCH_ON_CPU = 4
 
 
 class Evaluator:
-    """Computes scores from (samples, params, stats), and compiles once for all of them."""
+    """Computes scores from (samples, params, stats), and compiles once for all of them.
+
+    Args:
+        pipeline: The model.
+        metric: One of `metrics.METRICS`.
+        batch_size: For each device.
+        loss: If given, the scores include its value as `eval_loss`.
+        max_boxes: The most boxes of an image that the loss sees.
+        deterministic: Whether a GPU must give the same bits each time.
+    """
 
     def __init__(
         self,
@@ -37,19 +47,12 @@ class Evaluator:
         max_boxes: int | None = None,
         deterministic: bool = False,
     ) -> None:
-        """Args:
-        pipeline: The model.
-        metric: One of `metrics.METRICS`.
-        batch_size: For each device.
-        loss: If given, the scores include its value as `eval_loss`.
-        max_boxes: The most boxes of an image that the loss sees.
-        deterministic: Whether a GPU must give the same bits each time.
-        """
         self._pipeline, self._metric = pipeline, metric
         self._loss, self._max_boxes = loss, max_boxes
         default = BATCH_ON_ACCELERATOR if devices.is_accelerator() else BATCH_ON_CPU
         self._batch_size = (batch_size or default) * jax.device_count()
-        self._forward = devices.parallel(self._on_device, static=(0,), deterministic=deterministic)
+        forward = functools.partial(_detect_with_loss, pipeline, loss)
+        self._forward = devices.parallel(forward, static=(0,), deterministic=deterministic)
 
     def __call__(self, samples: Samples, params: Tree, stats: Tree) -> dict[str, Any]:
         return self.score(samples, params, stats)[0]
@@ -119,20 +122,27 @@ class Evaluator:
         """A model with a tree scores each of the samples' classes, and does not descend."""
         return tuple(samples.used_labels) if "scored" in self._pipeline.spec else ()
 
-    def _on_device(
-        self, nodes: tuple[int, ...], weights: Weights, images: Tree, windows: Tree, targets: Tree
-    ) -> Tree:
-        pipeline, loss_function = self._pipeline, self._loss
-        if nodes:
-            pipeline = Pipeline.of(pipeline.spec | {"scored": nodes}, pipeline.dtype, pipeline.size)
 
-        def loss_and_count(outputs: Tree, window: Tree, targets: Targets) -> Tree:
-            if loss_function is None:
-                return jnp.zeros(2)
-            targets = ops.reframe(targets, window)
-            loss = pipeline.model.loss(loss_function, outputs, targets, pipeline.size, jnp.inf)
-            return jnp.stack([sum(loss.terms.values()), loss.count])
+def _detect_with_loss(
+    pipeline: Pipeline,
+    loss_function: Callable[..., Loss] | None,
+    nodes: tuple[int, ...],
+    weights: Weights,
+    images: Tree,
+    windows: Tree,
+    targets: Targets,
+) -> tuple[Detections, Tree]:
+    """Returns the detections and each image's (loss, count), on one device."""
+    if nodes:
+        pipeline = Pipeline.of(pipeline.spec | {"scored": nodes}, pipeline.dtype, pipeline.size)
 
-        outputs = pipeline.outputs(weights, images)
-        detections = pipeline.suppress(pipeline.decode(outputs))
-        return detections, jax.vmap(loss_and_count)(outputs, windows, targets)
+    def loss_and_count(outputs: Tree, window: Tree, targets: Targets) -> Tree:
+        if loss_function is None:
+            return jnp.zeros(2)
+        targets = ops.reframe(targets, window)
+        loss = pipeline.model.loss(loss_function, outputs, targets, pipeline.size, jnp.inf)
+        return jnp.stack([sum(loss.terms.values()), loss.count])
+
+    outputs = pipeline.outputs(weights, images)
+    detections = pipeline.suppress(pipeline.decode(outputs))
+    return detections, jax.vmap(loss_and_count)(outputs, windows, targets)

@@ -1,4 +1,4 @@
-"""What a detector finds in one image, as arrays, records and a drawing."""
+"""A detector's result for one image, as arrays, records and a drawing."""
 
 import dataclasses
 import io
@@ -11,9 +11,9 @@ from detect import data
 from detect.inference.draw import draw_boxes
 from detect.structures import Size
 
-MOST_NAMED = 5
+MAX_IN_REPR = 5
 NOTEBOOK_SIDES = (400, 900)
-"""The least and the greatest long side of an image that shows itself."""
+"""The least and the greatest long side of the image that a notebook shows."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -31,8 +31,9 @@ class Prediction:
         return len(self.labels)
 
     def __repr__(self) -> str:
-        more = [f"and {len(self) - MOST_NAMED} more"] * (len(self) > MOST_NAMED)
-        objects = ", ".join(self._captions()[:MOST_NAMED] + more) or "nothing"
+        objects = ", ".join(self._captions()[:MAX_IN_REPR]) or "nothing"
+        if len(self) > MAX_IN_REPR:
+            objects += f", and {len(self) - MAX_IN_REPR} more"
         return f"Prediction({objects}, in {self.size[1]} x {self.size[0]})"
 
     def _repr_png_(self) -> bytes:
@@ -40,14 +41,14 @@ class Prediction:
         return file.getvalue()
 
     def draw(self, at_least: int = 0, at_most: int | None = None) -> Image.Image:
-        """The image with its boxes, resized if its long side lies outside these bounds."""
+        """Draws the boxes on the image, resized if its long side is outside these bounds."""
         longest = max(self.size)
         zoom = max(min(longest, at_most or longest), at_least) / longest
         pixels = data.decode(self.image)
         return draw_boxes(pixels, self.boxes, self.class_ids, self._captions(), zoom=zoom)
 
     def records(self) -> list[dict[str, Any]]:
-        """One plain dictionary for each object, with its `label`, `score` and `box`."""
+        """Returns a dictionary for each object, with its `label`, `score` and `box`."""
         rows = zip(self.labels, self.scores.tolist(), self.boxes.tolist(), strict=True)
         return [{"label": label, "score": score, "box": box} for label, score, box in rows]
 

@@ -1,7 +1,7 @@
-"""A large image as overlapping tiles, and their detections as one list.
+"""Cuts a large image into overlapping tiles, and merges their detections.
 
 The smallest tiles have the input's size, each further level doubles that, and the last is the
-whole image. So an object of any size lies whole, and large enough to see, in some tile.
+whole image. So an object of any size is uncut, and large enough to see, in some tile.
 """
 
 import itertools
@@ -22,9 +22,9 @@ MARGIN = 0.04
 """A box that comes this close to a cut, as a share of the side, may be of a cut object."""
 INSIDE = 0.7
 """A box with this share of its area in another may be of the same object."""
-SMALLEST = (OVERLAP - 2 * MARGIN) / 2
+MIN_SIDE = (OVERLAP - 2 * MARGIN) / 2
 """Objects under this share of a level's side are left to that level by the next. It is half the
-size up to which they are sure to lie clear of every cut in some tile."""
+size up to which they are sure to be clear of every cut in some tile."""
 
 _nms = jax.jit(ops.nms, static_argnames="across_classes")
 
@@ -36,20 +36,21 @@ class Tile(NamedTuple):
     smallest: np.ndarray  # An object under both this width and height is left to smaller tiles.
 
     def crop(self, pixels: np.ndarray) -> np.ndarray:
-        """What it shows."""
+        """Returns the tile's pixels."""
         x1, y1, x2, y2 = self.corners
         return pixels[y1:y2, x1:x2]
 
 
 def tiles(image: Size, smallest: Size) -> list[Tile]:
-    """The tiles of every level. The last is the whole image, and for a small one the only one."""
-    whole, side, least, found = np.array(image[::-1]), np.array(smallest[::-1]), np.zeros(2), []
+    """Lists the tiles of every level. The last is the whole image, which may be the only one."""
+    whole, side = np.array(image[::-1]), np.array(smallest[::-1])
+    least, result = np.zeros(2), []
     while (whole > (1 + OVERLAP) * side).any():
         shown = np.minimum(side, whole)
         for corner in itertools.product(*map(_starts, whole, shown)):
-            found.append(Tile(np.append(corner, corner + shown), least))
-        side, least = 2 * side, SMALLEST * side
-    return [*found, Tile(np.append([0, 0], whole), least)]
+            result.append(Tile(np.append(corner, corner + shown), least))
+        side, least = 2 * side, MIN_SIDE * side
+    return [*result, Tile(np.append([0, 0], whole), least)]
 
 
 def _starts(length: int, side: int) -> np.ndarray:
@@ -60,38 +61,39 @@ def _starts(length: int, side: int) -> np.ndarray:
 def merge(
     tiles: Sequence[Tile], parts: Sequence[PixelDetections], nms: Mapping[str, Any]
 ) -> PixelDetections:
-    """What was found in the image, best first, from what was found in each tile's own pixels.
+    """Merges the detections of each tile, in its own pixels, into those of the image.
 
     `nms` holds the model's settings. Its limits on counts hold for each tile, not for the image.
     """
     boxes, scores, labels = map(np.concatenate, zip(*parts, strict=True))
-    homes = np.repeat(np.arange(len(tiles)), [len(labels) for _, _, labels in parts])
+    tile_ids = np.repeat(np.arange(len(tiles)), [len(labels) for _, _, labels in parts])
     corners, smallest = (np.array(column) for column in zip(*tiles, strict=True))
-    boxes = boxes + np.tile(corners[homes, :2], 2)
+    boxes = boxes + np.tile(corners[tile_ids, :2], 2)
 
     # Edges of the image cut nothing.
     margins = MARGIN * np.tile(corners[:, 2:] - corners[:, :2], 2) * (1, 1, -1, -1)
     clear = corners + np.where(corners == corners[-1], -margins, margins)
 
-    def suit(boxes: np.ndarray, homes: np.ndarray) -> np.ndarray:
-        large = (boxes[:, 2:] - boxes[:, :2] >= smallest[homes]).any(axis=1)
-        return large & _within(boxes, clear[homes])
+    def is_reliable(boxes: np.ndarray, tile_ids: np.ndarray) -> np.ndarray:
+        large = (boxes[:, 2:] - boxes[:, :2] >= smallest[tile_ids]).any(axis=1)
+        return large & _within(boxes, clear[tile_ids])
 
-    kept = suit(boxes, homes)
-    boxes, scores, labels, homes = boxes[kept], scores[kept], labels[kept], homes[kept]
+    kept = is_reliable(boxes, tile_ids)
+    boxes, scores, labels, tile_ids = boxes[kept], scores[kept], labels[kept], tile_ids[kept]
 
     kept = np.ones(len(scores), bool)
-    for home in np.unique(homes):
-        own, near = np.flatnonzero(homes == home), np.flatnonzero(_share(boxes, corners[home]))
-        inside = _share(boxes[own, None], boxes[near]) > INSIDE
-        # Tiles may disagree on an object's class, and the one that is surest speaks for it.
-        same = inside & (_share(boxes[near], boxes[own, None]) > INSIDE)
-        surest = homes[near[(same * scores[near]).argmax(axis=1)]]
-        overruled = (surest != home) & suit(boxes[own], surest)
+    for tile_id in np.unique(tile_ids):
+        in_tile = np.flatnonzero(tile_ids == tile_id)
+        near = np.flatnonzero(_fraction_inside(boxes, corners[tile_id]))
+        inside = _fraction_inside(boxes[in_tile, None], boxes[near]) > INSIDE
+        # Tiles may disagree on an object's class, and the most confident one decides.
+        same = inside & (_fraction_inside(boxes[near], boxes[in_tile, None]) > INSIDE)
+        most_confident = tile_ids[near[(same * scores[near]).argmax(axis=1)]]
+        overruled = (most_confident != tile_id) & is_reliable(boxes[in_tile], most_confident)
         # A tile may take a part of a large object for a whole one, even far from the cut.
-        better = (labels[near] == labels[own, None]) & (scores[near] >= scores[own, None])
-        is_part = (inside & better & ~_within(boxes[near], clear[home])).any(axis=1)
-        kept[own] = ~overruled & ~is_part
+        better = (labels[near] == labels[in_tile, None]) & (scores[near] >= scores[in_tile, None])
+        is_part = (inside & better & ~_within(boxes[near], clear[tile_id])).any(axis=1)
+        kept[in_tile] = ~overruled & ~is_part
     return _suppress(boxes[kept], scores[kept], labels[kept], nms)
 
 
@@ -99,8 +101,8 @@ def _within(boxes: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     return ((boxes - bounds) * (1, 1, -1, -1) >= 0).all(axis=-1)
 
 
-def _share(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The share of each box's area that lies in its partner. The two broadcast."""
+def _fraction_inside(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Returns the fraction of each box's area inside its partner. The two broadcast."""
     low, high = boxes[..., :2], boxes[..., 2:]
     shared = np.minimum(high, others[..., 2:]) - np.maximum(low, others[..., :2])
     return (shared.clip(0) / (high - low)).prod(axis=-1)
@@ -110,8 +112,9 @@ def _suppress(
     boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, nms: Mapping[str, Any]
 ) -> PixelDetections:
     # Padding to a power of four keeps compilations few. A score of 0 is no candidate.
-    spare = 4 ** math.ceil(math.log(max(len(scores), 1000), 4)) - len(scores)
-    padded = np.pad(boxes, [(0, spare), (0, 0)]), *(np.pad(x, (0, spare)) for x in (scores, labels))
+    padding = 4 ** math.ceil(math.log(max(len(scores), 1000), 4)) - len(scores)
+    boxes = np.pad(boxes, [(0, padding), (0, 0)])
+    scores, labels = np.pad(scores, (0, padding)), np.pad(labels, (0, padding))
     settings = {key: nms[key] for key in nms.keys() & {"iou_threshold", "across_classes"}}
-    boxes, scores, labels = jax.device_get(_nms(*padded, **settings))
+    boxes, scores, labels = jax.device_get(_nms(boxes, scores, labels, **settings))
     return boxes[labels >= 0].astype(float), scores[labels >= 0], labels[labels >= 0]

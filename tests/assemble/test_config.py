@@ -1,10 +1,14 @@
+import json
+
 import pytest
 
-from detect import UserError
+from detect import UserError, ops
 from detect.assemble.config import flatten, load_config
+from detect.assemble.keys import KEYS
 from detect.assemble.overrides import from_command_line
-from detect.configs import ssd300_voc
+from detect.configs import shipped_configs, ssd300_voc
 from detect.losses import ssd_loss
+from detect.models.family import family_of
 
 
 def typed(**overrides):
@@ -17,6 +21,26 @@ def test_defaults_are_written_out():
     config = load_config("ssd300_tf2")
     assert config["loss"]["matcher"] == {"fn": "detect.ops:match_bipartite", "threshold": 0.5}
     assert config["model"]["priors"]["clip"] == "corners"
+
+
+def test_functions_that_are_defaults_are_written_out_too():
+    matcher = load_config("finetune")["loss"]["matcher"]
+    assert matcher == {"fn": "detect.ops:match_nearest", **ops.match_nearest.__kwdefaults__}
+    other = load_config("finetune", {"loss.matcher.fn": "detect.ops:match_best"})
+    assert other["loss"]["matcher"] == {"fn": "detect.ops:match_best", "threshold": 0.5}
+    model = load_config("demo", {"model.fn": "detect.models:yolov2"})["model"]
+    assert model["head"]["fn"] == "detect.nets:yolov2_head" and model["head"]["filters"] == 1024
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_a_complete_config_is_strict_json_and_omits_what_its_family_supplies(name):
+    config = load_config(name)
+    assert json.loads(json.dumps(config, allow_nan=False)) == load_config(config) == config
+    assert not config["loss"].keys() & set(family_of(config["model"]).loss_arguments)
+
+
+def test_the_table_of_keys_names_only_keys_that_exist():
+    assert KEYS.keys() <= flatten(load_config("yolov2_quick")).keys()
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,25 @@ import sys
 import pytest
 from PIL import Image
 
+from tests import compilation
 from tests.helpers import cli_json, python, refusal
 
 
+@pytest.fixture(scope="module")
+def demo_run(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("demo")
+    python("-m", "detect", "demo", f"--workdir={workdir}", **compilation.AS_USERS_DO)
+    return workdir
+
+
+@pytest.mark.slow
 def test_the_demo_learns_and_draws(demo_run):
     scores = json.loads((demo_run / "scores.json").read_bytes())
     assert scores["split"] == "test" and scores["map"] >= 0.85
     assert len(list((demo_run / "predictions").glob("*.jpg"))) == 8
 
 
+@pytest.mark.slow
 def test_eval_repeats_the_runs_score_also_from_a_moved_model(demo_run, tmp_path):
     expected = json.loads((demo_run / "scores.json").read_bytes())["map"]
     assert cli_json("eval", demo_run)["map"] == pytest.approx(expected)
@@ -22,8 +32,8 @@ def test_eval_repeats_the_runs_score_also_from_a_moved_model(demo_run, tmp_path)
     assert "--data" in refusal("eval", moved)
 
 
-def test_saved_detections_score_as_the_model_does(demo_run, photos, tmp_path):
-    scores = cli_json("eval", demo_run, f"--data={photos}", f"--save-detections={tmp_path}")
+def test_saved_detections_score_as_the_model_does(demo_model, photos, tmp_path):
+    scores = cli_json("eval", demo_model, f"--data={photos}", f"--save-detections={tmp_path}")
     stored = cli_json("eval", f"--detections={tmp_path}", f"--data={photos}", "--metric=voc")
     assert stored["map"] == pytest.approx(scores["map"]) and scores["map"] > 0.8
 

@@ -16,8 +16,8 @@ from tests.helpers import TINY, cli_json, flags, python, refusal, run_cli
 
 
 @pytest.fixture(scope="module")
-def detector(demo_run):
-    return detect.load(demo_run)
+def detector(demo_model):
+    return detect.load(demo_model)
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def names_in(folder):
 
 
 def test_boxes_are_in_the_pixels_of_an_image_of_any_size(detector):
-    truth = synthetic.draw_samples("unseen", 1, most=1)
+    truth = synthetic.draw_samples("unseen", 1, max_shapes=1)
     image = Image.fromarray(decode(truth.pictures[0])).resize((1500, 900))
     found = detector(image, threshold=0.5)
     scale = np.tile(np.divide(image.size, truth.sizes[0, ::-1]), 2)
@@ -83,7 +83,7 @@ def test_new_sizes_and_thresholds_compile_nothing(detector, caplog):
 
 
 def test_a_result_shows_itself(detector):
-    truth = synthetic.draw_samples("unseen", 1, most=1)
+    truth = synthetic.draw_samples("unseen", 1, max_shapes=1)
     found = detector(Image.fromarray(decode(truth.pictures[0])).resize((1800, 1200)), 0.5)
     assert repr(found) == f"Prediction({found.labels[0]} {found.scores[0]:.2f}, in 1800 x 1200)"
     shown = Image.open(io.BytesIO(found._repr_png_()))
@@ -104,8 +104,8 @@ def test_batches_give_what_single_images_do(detector, monkeypatch):
         np.testing.assert_allclose(one.boxes, other.boxes, atol=0.01)
 
 
-def test_tiles_find_small_objects_once_each(demo_run, detector, tmp_path):
-    truth, mosaic = synthetic.draw_samples("mosaic", 20, most=1), Image.new("RGB", (500, 400))
+def test_tiles_find_small_objects_once_each(demo_model, detector, tmp_path):
+    truth, mosaic = synthetic.draw_samples("mosaic", 20, max_shapes=1), Image.new("RGB", (500, 400))
     for row, image in enumerate(truth.pictures):
         scene = Image.fromarray(decode(image)).resize((100, 100))
         mosaic.paste(scene, (row % 5 * 100, row // 5 * 100))
@@ -113,16 +113,16 @@ def test_tiles_find_small_objects_once_each(demo_run, detector, tmp_path):
     boxes = 100 * (truth.boxes / np.tile(truth.sizes[:, ::-1], 2) + origins)
     mosaic.save(tmp_path / "mosaic.png")
 
-    records = cli_json("predict", demo_run, tmp_path / "mosaic.png", "--tile", "--threshold=0.7")
+    records = cli_json("predict", demo_model, tmp_path / "mosaic.png", "--tile", "--threshold=0.7")
     matches = np.asarray(ops.iou(np.array([record["box"] for record in records]), boxes)) > 0.5
     assert matches.any(axis=0).sum() >= 18 and len(records) <= 22
     assert len(detector(mosaic, 0.7)) < 5
 
 
-def test_predict_goes_on_past_broken_files(demo_run, inputs):
+def test_predict_goes_on_past_broken_files(demo_model, inputs):
     (inputs / "broken.jpg").write_bytes(b"")
     (inputs / "broken.mp4").write_bytes(b"no video")
-    status, out, err = run_cli("predict", demo_run, inputs, inputs / "a/../a/same.jpg", "--json")
+    status, out, err = run_cli("predict", demo_model, inputs, inputs / "a/../a/same.jpg", "--json")
     assert status == 2 and "broken.jpg" in err and "broken.mp4" in err
     records = json.loads(out)
     assert len({record["image"] for record in records}) == 6
@@ -130,9 +130,9 @@ def test_predict_goes_on_past_broken_files(demo_run, inputs):
 
 
 @pytest.mark.parametrize("format", ["json", "yolo", "voc"])
-def test_results_are_read_back_with_the_undrawn_images(demo_run, inputs, format):
+def test_results_are_read_back_with_the_undrawn_images(demo_model, inputs, format):
     originals, out = contents(inputs), inputs / "out"
-    command = "predict", demo_run, inputs, f"--out={out}", f"--format={format}"
+    command = "predict", demo_model, inputs, f"--out={out}", f"--format={format}"
     records, written = cli_json(*command), contents(out).keys()
     # A second time, it neither reads the first results nor adds to them.
     assert cli_json(*command) == records and contents(out).keys() == written
@@ -152,70 +152,70 @@ def test_results_are_read_back_with_the_undrawn_images(demo_run, inputs, format)
         np.testing.assert_allclose(one.boxes, boxes, atol=0.5 if format == "voc" else 1e-3)
 
 
-def test_train_takes_the_results_and_writes_its_report(demo_run, inputs, tmp_path):
-    cli_json("predict", demo_run, inputs, f"--out={tmp_path / 'out'}", "--format=yolo")
+def test_train_takes_the_results_and_writes_its_report(demo_model, inputs, tmp_path):
+    cli_json("predict", demo_model, inputs, f"--out={tmp_path / 'out'}", "--format=yolo")
     words = "--config=demo", f"--data={tmp_path / 'out'}", f"--workdir={tmp_path / 'run'}"
     assert cli_json("train", *words, *flags(TINY))["split"] == "validation"
     assert b'id="batch"' in (tmp_path / "run/report.html").read_bytes()
 
 
-def test_nothing_of_anyone_elses_is_overwritten(demo_run, inputs, tmp_path):
+def test_nothing_of_anyone_elses_is_overwritten(demo_model, inputs, tmp_path):
     out, image = tmp_path / "out", inputs / "a/same.jpg"
-    command = "predict", demo_run, image, f"--out={out}", "--format=voc"
+    command = "predict", demo_model, image, f"--out={out}", "--format=voc"
     out.mkdir()
     (out / "Same.drawn.jpg").write_bytes(b"mine")
     cli_json(*command)
     (out / "annotations/same-2.xml").write_bytes(b"corrected")
     before = {path: content for path, content in contents(out).items() if path.name[0] != "."}
     cli_json(*command)
-    cli_json("predict", demo_run, out / "images/same-3.jpg", *command[3:])
+    cli_json("predict", demo_model, out / "images/same-3.jpg", *command[3:])
     assert before.items() < contents(out).items()
     assert names_in(out / "images") == {"same-2.jpg", "same-3.jpg", "same-3-2.jpg"}
 
     assert "holds results as voc" in refusal(*command[:-1], "--format=yolo")
-    assert "being read" in refusal("predict", demo_run, image, f"--out={image.parent}")
+    assert "being read" in refusal("predict", demo_model, image, f"--out={image.parent}")
     (tmp_path / "detections.json").write_bytes(b"mine")
-    assert "overwritten" in refusal("predict", demo_run, image, f"--out={tmp_path}")
+    assert "overwritten" in refusal("predict", demo_model, image, f"--out={tmp_path}")
     assert (tmp_path / "detections.json").read_bytes() == b"mine"
 
 
-def test_yolo_labels_replace_json_but_do_not_mix_with_other_classes(demo_run, inputs, tmp_path):
+def test_yolo_labels_replace_json_but_do_not_mix_with_other_classes(demo_model, inputs, tmp_path):
     rest = inputs / "turned.jpg", f"--out={tmp_path / 'out'}"
-    cli_json("predict", demo_run, *rest)
-    cli_json("predict", demo_run, *rest, "--format=yolo")
+    cli_json("predict", demo_model, *rest)
+    cli_json("predict", demo_model, *rest, "--format=yolo")
     assert names_in(tmp_path / "out") == {"turned.drawn.jpg", "images", "labels", "data.yaml"}
-    spec = shutil.copytree(demo_run / "model", tmp_path / "model") / "model.json"
+    spec = shutil.copytree(demo_model / "model", tmp_path / "model") / "model.json"
     spec.write_bytes(spec.read_bytes().replace(b'"circle"', b'"disc"'))
     assert "other classes" in refusal("predict", spec.parent, *rest, "--format=yolo")
 
 
-def test_a_video_gives_frames_a_drawn_copy_and_data(demo_run, detector, clip, tmp_path):
+def test_a_video_gives_frames_a_drawn_copy_and_data(demo_model, detector, clip, tmp_path):
     out, capture = tmp_path / "out", cv2.VideoCapture(str(clip), cv2.CAP_FFMPEG)
     frames = [capture.read()[1][..., ::-1] for _ in range(3)]
     capture.release()
-    records = cli_json("predict", demo_run, clip, f"--out={out}", "--format=voc")
+    records = cli_json("predict", demo_model, clip, f"--out={out}", "--format=voc")
     assert records == [
         {"image": str(clip), "frame": frame} | record
         for frame, found in enumerate(detector(frames))
         for record in found.records()
     ]
-    assert "3 frames" in run_cli("predict", demo_run, clip)[1]
+    assert "3 frames" in run_cli("predict", demo_model, clip)[1]
 
     copy, samples = videos.Video(out / f"{clip.stem}.drawn.mp4"), data.read(out).splits["all"]
-    assert copy.rate == 12 and samples.rows.tolist() == [record["frame"] for record in records]
+    assert copy.fps == 12 and samples.rows.tolist() == [record["frame"] for record in records]
     for frame, drawn_on, kept in zip(frames, copy, samples.pictures, strict=True):
         changed = [(np.abs(x - frame.astype(int)) > 60).sum() for x in (drawn_on, decode(kept))]
         assert changed[0] > 500 and changed[1] < 50
 
 
-def test_a_video_that_is_cut_short_says_so(demo_run, tmp_path):
+def test_a_video_that_is_cut_short_says_so(demo_model, tmp_path):
     path, noise = tmp_path / "cut.avi", np.random.default_rng(0)
     writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 10, (64, 64))
     for frame in noise.integers(0, 256, (20, 64, 64, 3), np.uint8):
         writer.write(frame)
     writer.release()
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    status, _, err = run_cli("predict", demo_run, path)
+    status, _, err = run_cli("predict", demo_model, path)
     assert status == 0 and "states 20 frames" in err
 
 

@@ -11,7 +11,10 @@ from tests.cluster import kills
 from tests.cluster.processes import MODELS, Host, cluster, logged_steps, train_words
 from tests.helpers import cli_json, read_metrics
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="JAX has no CPU collectives there.")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="JAX has no CPU collectives there."),
+]
 
 LONG = {"train.steps": 100_000, "train.eval_every": 100_000, "train.checkpoint_every": 100_000}
 TWO_SIZES = {"train.steps": 20}
@@ -59,8 +62,8 @@ def test_a_run_goes_on_in_another_layout(runs):
         assert_allclose(losses(moved)[15:], losses(root / source)[15:], rtol=1e-4)
 
 
-def test_two_hosts_score_a_model_as_one_does(demo_run):
-    words = "eval", demo_run, "--data=drawn:shapes", "--split=val"  # 100 images, 16 at a time.
+def test_two_hosts_score_a_model_as_one_does(demo_model):
+    words = "eval", demo_model, "--data=drawn:shapes", "--split=val"  # 100 images, 16 at a time.
     for out, _ in on_two_by_two([*words, "--json"]):
         scores = json.loads(out.splitlines()[-1])
         assert scores["per_class"] == pytest.approx(cli_json(*words)["per_class"], abs=1e-5)

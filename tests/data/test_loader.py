@@ -34,7 +34,7 @@ def test_cached_and_streamed_batches_are_the_same(longest):
     rows = order.shuffled(6, 4, seed=0)
     streamed = Loader(samples, rows, longest=longest, capacity=2, seed=0)
     cached = Loader(samples, rows, longest=longest, capacity=2, seed=0)
-    cached.keep = devices.keep_on_device
+    cached.cache = devices.keep_on_device
     for step in range(3):
         jax.tree.map(assert_array_equal, streamed(step, POSITIONS), cached(step, POSITIONS))
     first = jax.tree.map(lambda x: x[0, 0, 0], streamed(0, POSITIONS))

@@ -6,13 +6,15 @@ from numpy.testing import assert_allclose
 
 from tests.helpers import python
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
-def on_devices(photos, demo_run, tmp_path_factory):
+def on_devices(photos, demo_model, tmp_path_factory):
     def run(count):
         workdir = tmp_path_factory.mktemp("layout")
         return json.loads(
-            python("-m", "tests.engine.layouts", photos, demo_run, workdir, devices=count)
+            python("-m", "tests.engine.layouts", photos, demo_model, workdir, devices=count)
         )
 
     return {count: run(count) for count in (1, 2, 4)}

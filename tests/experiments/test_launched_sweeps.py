@@ -10,7 +10,7 @@ from tests.cluster.processes import PATIENCE, free_address
 from tests.experiments.world import finish, write
 from tests.test_sweeps import VARIANTS
 
-pytestmark = pytest.mark.experiment
+pytestmark = pytest.mark.slow
 
 SCRIPT = """
 import os

@@ -9,7 +9,7 @@ from detect.data import synthetic
 from tests.compilation import repeat_first_weights
 from tests.helpers import ROOT, write_voc
 
-pytestmark = pytest.mark.experiment
+pytestmark = pytest.mark.slow
 
 AS_VOC = dict(zip(synthetic.CLASSES, ("bird", "bus", "car", "cat", "dog", "person"), strict=True))
 

@@ -290,7 +290,7 @@ def test_a_tree_goes_out_and_comes_back(tmp_path):
     )
 
 
-def test_what_darknet_cannot_hold_is_refused(demo_run, tmp_path):
+def test_what_darknet_cannot_hold_is_refused(demo_model, tmp_path):
     assert "Darknet backbone" in refusal(
-        "export", demo_run, "--format=darknet", f"--out={tmp_path}"
+        "export", demo_model, "--format=darknet", f"--out={tmp_path}"
     )

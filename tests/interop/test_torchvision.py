@@ -16,6 +16,8 @@ from detect.interop.backbones import BACKBONES, read_backbone
 from detect.interop.state_dicts import read_state_dict
 from tests.helpers import cli_json, refusal
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 torchvision = pytest.importorskip("torchvision")
 extraction = pytest.importorskip("torchvision.models.feature_extraction")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import detect
+from detect.configs import base
 from tests.helpers import cli_json, read_metrics
 from tests.released.make import RUNS, STOPPED, best_records
 
@@ -51,10 +52,20 @@ def test_a_run_gets_its_report(unpack, name):
     "name",
     [name if name == "finetune" else pytest.param(name, marks=pytest.mark.slow) for name in RUNS],
 )
-def test_a_run_resumes_with_the_steps_that_its_release_took(unpack, name):
+def test_a_run_resumes_with_the_steps_that_its_release_took(unpack, name, monkeypatch):
     expected = unpack(name)
+    monkeypatch.setattr(f"detect.configs.{expected['config']}.get_config", base.get_config)
     overrides = expected["overrides"] | {"train.steps": len(expected["losses"])}
     run = detect.train(expected["config"], workdir=name, overrides=overrides)
     losses = [entry["loss"] for entry in read_metrics(run.workdir)]
     assert losses == pytest.approx(expected["losses"], rel=1e-3)
     assert run.scores["split"] == "test"
+
+
+@pytest.mark.parametrize("name", FINISHED)
+def test_a_finished_run_is_known_from_its_directory_and_its_data(unpack, name):
+    moved = {key: x for key, x in unpack(name)["overrides"].items() if key.endswith("sources")}
+    scores = json.loads(Path(name, "scores.json").read_bytes())
+    assert detect.train(workdir=name, overrides=moved).scores == scores
+    with pytest.raises(detect.UserError, match="another config"):
+        detect.train("yolo9000_quick", workdir=name, overrides=moved)
