@@ -184,7 +184,7 @@ def test_yolo_labels_replace_json_but_do_not_mix_with_other_classes(demo_model, 
     cli_json("predict", demo_model, *rest)
     cli_json("predict", demo_model, *rest, "--format=yolo")
     assert names_in(tmp_path / "out") == {"turned.drawn.jpg", "images", "labels", "data.yaml"}
-    spec = shutil.copytree(demo_model / "model", tmp_path / "model") / "model.json"
+    spec = shutil.copytree(demo_model, tmp_path / "model") / "model.json"
     spec.write_bytes(spec.read_bytes().replace(b'"circle"', b'"disc"'))
     assert "other classes" in refusal("predict", spec.parent, *rest, "--format=yolo")
 

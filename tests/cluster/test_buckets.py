@@ -14,6 +14,7 @@ from tests.helpers import cli_json
 from tests.test_sweeps import VARIANTS
 
 
+@pytest.mark.slow
 def test_a_run_on_a_bucket_survives_the_loss_of_its_machine(bucket, new_machine, photos, tmp_path):
     bucket.store_folder("b/photos [v2]", photos)
     words = train_words("ssd", "gs://b/photos [v2]", "gs://b/runs/a")
@@ -74,6 +75,7 @@ def test_a_copy_follows_the_bucket(bucket, new_machine):
         gcs.local("gs://b/nothing")
 
 
+@pytest.mark.slow
 def test_a_sweep_on_a_bucket(bucket, new_machine, photos):
     rows = sweeps.sweep(VARIANTS, workdir="gs://b/sweep", data=photos)
     assert rows[0].diverged and rows[1].runs

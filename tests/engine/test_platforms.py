@@ -13,6 +13,7 @@ from detect.engine.step import first_state, train_step
 from detect.inference.pipeline import Pipeline
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
