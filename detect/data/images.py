@@ -53,6 +53,7 @@ class Header(NamedTuple):
     orientation: Orientation = Orientation()
     is_16_bit: bool = False
     dark: bool = False  # 16-bit, and nearly black in 8 bits
+    is_truncated: bool = False  # The file lacks its end, and no real part of the image.
 
     @property
     def upright_size(self) -> tuple[int, int]:
