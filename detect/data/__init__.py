@@ -1,6 +1,6 @@
 """Reads annotated images in the common formats into one checked table of samples."""
 
-from detect.data.detections import Results, read_detections, write_detections
+from detect.data.detections import Results, format_detections, read_detections, write_detections
 from detect.data.images import decode, find_images
 from detect.data.ingest.checking import check, describe, inspect
 from detect.data.ingest.reading import Refused, read
@@ -19,6 +19,7 @@ __all__ = [
     "describe",
     "evaluation_split",
     "find_images",
+    "format_detections",
     "inspect",
     "read",
     "read_detections",

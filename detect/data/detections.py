@@ -1,14 +1,16 @@
 """Stored detections: the result files of the VOC devkit, and COCO's results JSON."""
 
 import json
+import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from detect.common.progress import log
-from detect.data.classes import match_classes
+from detect.data.classes import class_name, match_classes
 from detect.data.names import stem_of
 from detect.data.parsing import read_json, read_lines, suffix_of, to_float, walk
 from detect.data.samples import Id, Samples, id_key
@@ -58,29 +60,36 @@ def read_detections(path: str | Path, truth: Samples) -> Results:
     return Results(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def write_detections(path: str | Path, results: Results, truth: Samples, format: str) -> None:
-    """Writes a folder of VOC result files or one COCO results file, with the original ids."""
+def format_detections(results: Results, truth: Samples, format: str) -> dict[str, bytes]:
+    """Returns VOC's result files by name, or COCO's one file under "", with the original ids."""
     if format not in FORMATS:
         raise UserError(f"Detections cannot be written as {format!r}. {suggest(format, FORMATS)}")
-    path = Path(path)
-    (path if format == "voc" else path.parent).mkdir(parents=True, exist_ok=True)
     ids = [truth.ids[row] for row in results.rows]
     boxes = np.array(results.boxes, np.float64).reshape(-1, 4)
     scores, labels = np.asarray(results.scores).tolist(), np.asarray(results.labels)
-    if format == "voc":
-        corners = (boxes + VOC_SHIFT).round(4).tolist()
-        for label, name in enumerate(truth.classes):
-            rows = ([ids[k], scores[k], *corners[k]] for k in np.flatnonzero(labels == label))
-            text = "".join(" ".join(map(str, row)) + "\n" for row in rows)
-            (path / f"comp4_det_test_{_file_safe(name)}.txt").write_text(text, encoding="utf-8")
-    else:
+    if format == "coco":
         boxes[:, 2:] -= boxes[:, :2]
         categories = _category_ids(truth)
         records = [
             {"image_id": id_, "category_id": categories[label], "bbox": box, "score": score}
             for id_, label, box, score in zip(ids, labels, boxes.tolist(), scores, strict=True)
         ]
-        path.write_text(json.dumps(records), encoding="utf-8")
+        return {"": json.dumps(records).encode()}
+    corners = (boxes + VOC_SHIFT).round(4).tolist()
+    files = {}
+    for label, name in enumerate(_file_names(truth.classes)):
+        rows = ([ids[k], scores[k], *corners[k]] for k in np.flatnonzero(labels == label))
+        text = "".join(" ".join(map(str, row)) + "\n" for row in rows)
+        files[f"comp4_det_test_{name}.txt"] = text.encode()
+    return files
+
+
+def write_detections(path: str | Path, results: Results, truth: Samples, format: str) -> None:
+    """Writes a folder of VOC result files or one COCO results file."""
+    for name, content in format_detections(results, truth, format).items():
+        file = Path(path, name)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
 
 
 class _ImageRows:
@@ -104,15 +113,22 @@ class _ImageRows:
         return self.rows[key]
 
 
-def _file_safe(name: str) -> str:
-    return "".join("-" if letter in '<>:"/\\|?*' else letter for letter in name)
+def _file_names(classes: Sequence[str]) -> list[str]:
+    """Spells each class for a file name. Those that a file system would confuse get a number."""
+    names = [re.sub(r'[<>:"/\\|?*~]', "-", name) for name in classes]
+    counts = Counter(name.casefold() for name in names)
+    return [
+        name if counts[name.casefold()] == 1 else f"{name}~{number}"
+        for number, name in enumerate(names, 1)
+    ]
 
 
-def _class_of_file(path: Path, classes: tuple[str, ...]) -> int | None:
+def _class_of_file(path: Path, classes: Sequence[str]) -> int | None:
     """Finds the longest class name that ends the file's stem, so `hot_dog` is not read as `dog`."""
-    words = path.stem.split("_")
+    words = re.sub(r"^comp\d_det_[^_]+_", "", class_name(path.stem)).split("_")
     endings = ["_".join(words[start:]) for start in range(len(words))]
-    labels = match_classes(endings, [_file_safe(name) for name in classes])
+    labels = match_classes(endings, _file_names(classes))
+    labels = np.where(labels >= 0, labels, match_classes(endings, classes))
     return next((int(label) for label in labels if label >= 0), None)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from detect.data import Results, Samples, read_detections, write_detections
+from detect.data import Results, Samples, format_detections, read_detections
 from detect.errors import UserError
 from tests.data import make
 
@@ -16,6 +16,12 @@ TRUTH = replace(
 )
 BOXES = np.array([[0, 1, 5.5, 6], [2, 2, 4, 8], [1, 1, 2, 2]])
 RESULTS = Results(np.array([1, 0, 1]), BOXES, np.array([0.25, 1e-7, 0.9]), np.array([0, 1, 2]))
+
+
+def write_detections(path, results, truth, format):
+    for name, content in format_detections(results, truth, format).items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).write_bytes(content)
 
 
 def by_label(results):
@@ -37,6 +43,16 @@ def test_voc_files_count_pixels_from_one(tmp_path):
     ).read_bytes().split() == b"7 0.25 1.0 2.0 5.5 6.0".split()
     alone = read_detections(tmp_path / "comp4_det_test_hot_dog.txt", TRUTH)
     assert by_label(alone) == by_label(RESULTS)[1:2]
+
+
+@pytest.mark.parametrize(
+    "classes", [("a/b", "a-b", "a-b~1"), ("Dog", "dog", "DOG"), ("tube", "test_tube", "x")]
+)
+def test_every_class_gets_a_voc_file_of_its_own(classes, tmp_path):
+    truth = replace(TRUTH, classes=classes)
+    assert len({name.lower() for name in format_detections(RESULTS, truth, "voc")}) == 3
+    write_detections(tmp_path, RESULTS, truth, "voc")
+    assert by_label(read_detections(tmp_path, truth)) == by_label(RESULTS)
 
 
 def test_coco_results_carry_the_original_ids(tmp_path):
