@@ -1,12 +1,13 @@
 """Decodes images to upright 8-bit RGB, and reads their sizes without decoding them."""
 
+import functools
 import io
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -14,11 +15,14 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from detect.data.names import is_image
 from detect.data.parsing import walk
+from detect.data.salvage import DECODER_ERRORS, ends_properly, salvage
 from detect.errors import UserError
+
+T = TypeVar("T")
 
 # Pillow knows more formats, and opens some of them by running another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
-_JPEG_END = b"\xff\xd9"
+_HEIC_START = re.compile(rb"....ftyp(he[iv][cxms]|m[is]f1)", re.DOTALL)
 _JPEG_REDUCTIONS = {
     8: cv2.IMREAD_REDUCED_COLOR_8,
     4: cv2.IMREAD_REDUCED_COLOR_4,
@@ -77,33 +81,49 @@ def decode(source: Any, *, longest: int | None = None) -> np.ndarray:
             return _from_pillow(source)
     if not isinstance(source, str | os.PathLike | bytes) and not hasattr(source, "read_bytes"):
         return _from_array(np.asarray(source))
-    with _decoding_errors(source):
-        with _open(source) as file:
-            data = file.read()
-        image = _identify(io.BytesIO(data))
-        if _is_jpeg(image) and image.mode in ("RGB", "L") and data.endswith(_JPEG_END):
-            return _make_upright(_from_jpeg(data, max(image.size), longest), _orientation(image))
-        return _from_pillow(image)
+    return _read(source, functools.partial(_read_pixels, longest=longest))
 
 
 def read_header(source: Any) -> Header:
-    """Reads the header of a file or of encoded bytes, and refuses a truncated image.
+    """Reads the header of a file or of encoded bytes, and refuses an image with a part missing.
 
     Decoding is skipped for a JPEG with its end marker and for a PNG with valid checksums.
     """
+    return _read(source, _read_header)
+
+
+def _read(source: Any, reader: Callable[[IO[bytes], bool], T]) -> T:
+    """Calls `reader(file, is_truncated)` on the file as it is or, failing that, as salvaged."""
     with _decoding_errors(source), _open(source) as file:
-        image = _identify(file)
-        orientation = _orientation(image)
-        if _is_jpeg(image):
-            file.seek(-len(_JPEG_END), os.SEEK_END)
-            if file.read() == _JPEG_END:
-                return Header((image.height, image.width), orientation)
-        is_16_bit = image.mode.startswith("I") or bool(re.search(";16[BLN]", str(image.tile)))
-        if image.format == "PNG" and not is_16_bit:
-            image.verify()
-            return Header((image.height, image.width), orientation)
-        dark = bool(_from_pillow(image).max() < _NEARLY_BLACK)
-        return Header((image.height, image.width), orientation, is_16_bit, is_16_bit and dark)
+        if ends_properly(file):
+            with suppress(*DECODER_ERRORS):
+                return reader(file, False)
+        file.seek(0)
+        data, is_truncated = salvage(file.read())
+        return reader(io.BytesIO(data), is_truncated)
+
+
+def _read_pixels(file: IO[bytes], is_truncated: bool, longest: int | None) -> np.ndarray:
+    file.seek(0)
+    data = file.read()
+    image = _identify(io.BytesIO(data))
+    # On a truncated JPEG, OpenCV would print a warning in every epoch.
+    if _is_jpeg(image) and image.mode in ("RGB", "L") and not is_truncated:
+        return _make_upright(_from_jpeg(data, max(image.size), longest), _orientation(image))
+    return _from_pillow(image)
+
+
+def _read_header(file: IO[bytes], is_truncated: bool) -> Header:
+    image = _identify(file)
+    header = Header((image.height, image.width), _orientation(image), is_truncated=is_truncated)
+    if _is_jpeg(image) and not is_truncated:
+        return header
+    is_16_bit = image.mode.startswith("I") or bool(re.search(";16[BLN]", str(image.tile)))
+    if image.format == "PNG" and not is_16_bit and not is_truncated:
+        image.verify()
+        return header
+    dark = bool(_from_pillow(image).max() < _NEARLY_BLACK)
+    return header._replace(is_16_bit=is_16_bit, dark=is_16_bit and dark)
 
 
 def _open(source: Any) -> IO[bytes]:
@@ -114,9 +134,33 @@ def _open(source: Any) -> IO[bytes]:
     return source.open("rb") if isinstance(source, Path) else io.BytesIO(source.read_bytes())
 
 
-def _identify(file: IO[bytes]) -> ImageFile.ImageFile:
+@functools.cache
+def _installed_formats() -> list[str]:
     Image.init()
-    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def _identify(file: IO[bytes]) -> ImageFile.ImageFile:
+    try:
+        return Image.open(file, formats=_installed_formats())
+    except UnidentifiedImageError:
+        file.seek(0)
+        if _HEIC_START.match(file.read(12)):
+            return _open_heic(file)
+        raise
+
+
+def _open_heic(file: IO[bytes]) -> ImageFile.ImageFile:
+    """Opens a file with pillow-heif. Registering that plug-in would change Pillow for everyone."""
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError:
+        raise OSError("HEIC needs a plug-in: pip install pillow-heif") from None
+    file.seek(0)
+    image = HeifImageFile(file)
+    if Image.MAX_IMAGE_PIXELS and image.width * image.height > 2 * Image.MAX_IMAGE_PIXELS:
+        raise Image.DecompressionBombError
+    return image
 
 
 @contextmanager
@@ -128,7 +172,7 @@ def _decoding_errors(source: Any) -> Iterator[None]:
         cause = f"it has more than {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels; cut it into tiles"
     except UnidentifiedImageError:
         cause = "it is empty, damaged or in no known format; save it as JPEG or PNG"
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except DECODER_ERRORS as error:
         cause = getattr(error, "strerror", None) or str(error).rstrip(".")
     else:
         return
@@ -147,7 +191,7 @@ def _orientation(image: Image.Image) -> Orientation:
         # PNG's own `getexif` decodes the whole image to look for a tag after the pixels.
         tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
         return _EXIF_ORIENTATIONS.get(tag, Orientation())
-    except SyntaxError:  # Damaged metadata does not spoil the pixels.
+    except DECODER_ERRORS:  # Damaged metadata does not spoil the pixels.
         return Orientation()
 
 

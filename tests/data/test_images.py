@@ -1,4 +1,6 @@
 import io
+import sys
+import zlib
 
 import cv2
 import numpy as np
@@ -6,7 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from detect.data import decode, find_images, read
-from detect.data.images import read_header
+from detect.data.images import Header, read_header
 from detect.errors import UserError
 from tests.data import make
 
@@ -86,6 +88,138 @@ def test_a_truncated_image_is_refused(format, fraction, tmp_path):
     for function in (read_header, decode):
         with pytest.raises(UserError, match=r"x\.jpg: not a readable image"):
             function(tmp_path / "x.jpg")
+
+
+PHOTO = cv2.resize(RGB, (320, 200), interpolation=cv2.INTER_CUBIC)
+JPEG_KINDS = {
+    "baseline": ("RGB", {}),
+    "optimised": ("RGB", {"optimize": True}),
+    "progressive": ("RGB", {"progressive": True}),
+    "restart_markers": ("RGB", {"restart_marker_blocks": 2}),
+    "grey": ("L", {}),
+    "cmyk": ("CMYK", {}),
+}
+
+
+def jpeg_of(kind, pixels=PHOTO, **more):
+    mode, options = JPEG_KINDS[kind]
+    return encode(Image.fromarray(pixels).convert(mode), "JPEG", **options, **more)
+
+
+def assert_refused(data, cause):
+    for function in (read_header, decode):
+        with pytest.raises(UserError, match=cause):
+            function(data)
+
+
+@pytest.mark.parametrize("kind", JPEG_KINDS)
+@pytest.mark.parametrize("pixels", [PHOTO, PHOTO[:48, :64]], ids=["large", "small"])
+def test_a_jpeg_that_lacks_its_last_bytes_is_read_quietly(kind, pixels, capfd):
+    data = jpeg_of(kind, pixels)
+    whole = decode(data)
+    for lost in range(1, 25):
+        assert read_header(data[:-lost]) == read_header(data)._replace(is_truncated=True)
+        rows = len(whole) if lost <= 2 else -17  # The last row of blocks blends into the one above.
+        np.testing.assert_array_equal(decode(data[:-lost])[:rows], whole[:rows])
+    assert not read_header(data).is_truncated
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("kind", JPEG_KINDS)
+@pytest.mark.parametrize("filler", [b"", b"\0"])
+def test_a_jpeg_that_lacks_a_real_part_is_refused(kind, filler):
+    data = jpeg_of(kind)
+    # The last third of a progressive file holds only the lowest bit of each frequency.
+    for share in (0.2, 0.4) if kind == "progressive" else (0.2, 0.5, 0.95):
+        kept = int(share * len(data))
+        assert_refused(data[:kept] + filler * (len(data) - kept), "part of the image is missing")
+
+
+def test_a_progressive_jpeg_is_read_wherever_its_last_scan_is_cut():
+    data = jpeg_of("progressive")
+    last_table = data.rindex(b"\xff\xc4")
+    for end in range(last_table - 2, data.rindex(b"\xff\xda") + 16):
+        assert np.abs(decode(data[:end]).astype(int) - decode(data)).mean() < 5
+
+
+@pytest.mark.parametrize("colour", ["black", "grey"])
+def test_a_blank_image_is_not_mistaken_for_a_missing_one(colour):
+    data = encode(Image.new("RGB", (320, 200), colour), "JPEG", optimize=True)
+    np.testing.assert_array_equal(decode(data[:-2]), decode(data))
+
+
+def test_a_truncated_jpeg_keeps_its_orientation_and_does_not_end_with_its_thumbnail():
+    exif = Image.Exif()
+    exif[274], exif[37500] = 6, jpeg_of("baseline", RGB)
+    data = jpeg_of("baseline", exif=exif)
+    np.testing.assert_array_equal(decode(data[:-2]), np.rot90(decode(jpeg_of("baseline")), -1))
+    assert read_header(data[:-20]).upright_size == (320, 200)
+    assert_refused(data[: -len(data) // 3], "part of the image is missing")
+
+
+def test_no_damage_to_a_jpegs_metadata_hides_its_pixels(recwarn):
+    exif = Image.Exif()
+    exif[271], exif[274], exif[282] = "A maker", 1, 72
+    data = jpeg_of("baseline", RGB, exif=exif, icc_profile=b"a profile")
+    start = data.index(b"Exif")
+    for place in range(start, start + len(exif.tobytes())):
+        damaged = data[:place] + b"\xf0" + data[place + 1 :]
+        np.testing.assert_array_equal(decode(damaged), decode(data))
+        assert read_header(damaged) == read_header(data)
+
+
+def png_with(kind, content, checksum=None):
+    data = encode(Image.fromarray(RGB), "PNG")
+    checksum = zlib.crc32(kind + content) if checksum is None else checksum
+    chunk = len(content).to_bytes(4) + kind + content + checksum.to_bytes(4)
+    return data[:33] + chunk + data[33:]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        png_with(b"tEXt", b"Title\0A pier", checksum=0),
+        png_with(b"pHYs", b"\0"),
+        png_with(b"zTXt", b"Notes\0\0" + zlib.compress(bytes(2**21))),
+        png_with(b"tEXt", b"Title\0A pier") + b"a trailer",
+    ],
+    ids=["checksum", "short_chunk", "long_text", "trailer"],
+)
+def test_a_png_is_read_whatever_surrounds_its_pixels(data):
+    np.testing.assert_array_equal(decode(data), RGB)
+    assert read_header(data) == Header((50, 80))
+
+
+@pytest.mark.parametrize("pixels", [RGB, np.zeros_like(RGB[:, :9])], ids=["noise", "blank"])
+def test_a_png_that_lacks_its_last_bytes_is_read(pixels):
+    data = encode(Image.fromarray(pixels), "PNG")
+    for lost in range(1, 21):
+        np.testing.assert_array_equal(decode(data[:-lost]), pixels)
+        assert read_header(data[:-lost]) == Header(pixels.shape[:2], is_truncated=True)
+
+
+def test_a_png_with_damaged_pixels_is_refused():
+    data = encode(Image.fromarray(RGB), "PNG")
+    with pytest.raises(UserError, match="PNG data is damaged"):
+        read_header(data[:500] + b"damage" + data[506:])
+
+
+def test_heic_is_read_upright_with_its_plug_in():
+    pillow_heif = pytest.importorskip("pillow_heif")
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[274] = 6
+    image = pillow_heif.from_pillow(Image.fromarray(PHOTO))
+    image.save(file, quality=95, chroma=444, exif=exif.tobytes())
+    data = file.getvalue()
+    assert np.abs(decode(data).astype(int) - np.rot90(PHOTO, -1)).mean() < 3
+    assert read_header(data).upright_size == (320, 200)
+    assert "HEIF" not in Image.OPEN
+    assert_refused(data[: len(data) // 2], "not a readable image")
+
+
+def test_heic_without_its_plug_in_is_refused_with_advice(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    assert_refused(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "pip install pillow-heif")
 
 
 def test_missing_files_huge_images_and_postscript_are_refused(tmp_path):
