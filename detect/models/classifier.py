@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from detect import ops
+from detect.errors import UserError
 from detect.models.darknet_model import CONV_OUTPUT, Head, classify_in_tree, darknet_model
 from detect.models.family import Family
 from detect.nets import darknet19
@@ -34,8 +35,9 @@ def classifier(
     hierarchy_threshold: float = 0.5,
     scored: Sequence[int] = (),
 ) -> Model:
-    """Builds a classifier, which runs at any size. Its loss is called with (logits, targets).
+    """Builds a classifier. Its loss is called with (logits, targets).
 
+    It runs at any size, unless a dense or local layer reads a feature map before that is averaged.
     Its one box is the whole input. The arguments are as for `yolo9000`, and with a tree the loss
     gets `tree=` too.
     """
@@ -53,7 +55,13 @@ def classifier(
     def loss(fn: Callable, outputs: Array, targets: Targets, size: Size, _: Array) -> Loss:
         return fn(logits(outputs), targets, **({"tree": nodes} if nodes else {}))
 
-    return darknet_model(
+    def check_size(size: Size) -> None:
+        kinds = [layer["type"] for layer in model.network.head.layers]
+        if size != image_size and {"dense", "local"} & set(kinds[: kinds.index("avgpool")]):
+            height, width = image_size
+            raise UserError(f"This classifier takes only inputs of {height} by {width}.")
+
+    model = darknet_model(
         backbone,
         head,
         output,
@@ -63,4 +71,6 @@ def classifier(
         head_options={"stride": stride},
         decode=decode,
         loss=loss,
+        check_size=check_size,
     )
+    return model

@@ -1,6 +1,5 @@
 """YOLOv2 (Redmon and Farhadi, 2017)."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,6 +35,7 @@ def yolov2(
     centres: str = "sigmoid",
     softmax: bool = True,
     objectness_bias: float = -4.0,
+    extra_size: Size | None = None,
 ) -> Model:
     """Builds a YOLOv2, whose one set of weights runs at any multiple of `stride`.
 
@@ -52,6 +52,8 @@ def yolov2(
         centres: As for `ops.decode_yolov2`.
         softmax: Whether classes exclude each other. Otherwise each has its own sigmoid.
         objectness_bias: Where the objectness logits start. darknet's is 0.
+        extra_size: A (height, width) that it also runs at, although that is no multiple of
+            `stride`. An import sets it to such a size in darknet's cfg.
     """
     if isinstance(anchors, int):
         raise UserError("This config's anchors are fitted to data. Name the data: --data=DATA.")
@@ -92,4 +94,9 @@ def yolov2(
     strides = tables.strides(model.network.head.layers, stride)
     if strides[-1] != stride:
         raise UserError(f"model.stride is {stride}, but the head ends at stride {strides[-1]}.")
-    return model._replace(check_size=functools.partial(require_multiple, stride=max(strides)))
+
+    def check_size(size: Size) -> None:
+        if size != extra_size:
+            require_multiple(size, max(strides))
+
+    return model._replace(check_size=check_size)

@@ -26,14 +26,29 @@ from detect.nets.pooling import max_pool
 from detect.nets.tables import Layer, Table
 from detect.ops.folding import reorg, space_to_depth
 
-# All of these are non-decreasing, so a max pool commutes with them.
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+# These are non-decreasing, so a max pool commutes with them.
+_MONOTONIC: dict[str, Callable[[Array], Array]] = {
     "leaky": functools.partial(nn.leaky_relu, negative_slope=0.1),
     "linear": lambda x: x,
     "logistic": nn.sigmoid,
+    "ramp": lambda x: nn.relu(x) + 0.1 * x,
     "relu": nn.relu,
+    "tanh": nn.tanh,
+}
+ACTIVATIONS = _MONOTONIC | {
+    # Written out, since ONNX has no log1p. Beyond 20 the factor is 1.
+    "mish": lambda x: x * jnp.tanh(jnp.log(1 + jnp.exp(jnp.minimum(x, 20)))),
+    "swish": nn.swish,
 }
 REORGS = {"darknet": reorg, "space_to_depth": space_to_depth}
+
+
+def _add(x: FeatureMap, source: FeatureMap) -> FeatureMap:
+    """Adds as darknet's shortcut does: it subsamples the source, and cuts or pads its channels."""
+    _, height, width, channels = x.shape
+    step = source.shape[2] // width
+    source = source[:, : height * step : step, : width * step : step, :channels]
+    return x + jnp.pad(source, [(0, 0), (0, 0), (0, 0), (0, channels - source.shape[3])])
 
 
 class _Interpreter(nn.Module):
@@ -50,8 +65,10 @@ class _Interpreter(nn.Module):
             layer, x = self.layers[index], outputs[-1]
             if name is not None:
                 x, pooled = self.weighted(layer, x, name)
+                pooled = pooled if layer["activation"] in _MONOTONIC else None
                 outputs.append(x)
                 continue
+            sources = [outputs[s] if s < 0 else features[s] for s in layer.get("sources", ())]
             match layer["type"]:
                 case "maxpool":
                     before = layer["padding"] // 2
@@ -61,8 +78,9 @@ class _Interpreter(nn.Module):
                     )
                     x = pooled(pool) if pooled else pool(x)
                 case "route":
-                    parts = [outputs[s] if s < 0 else features[s] for s in layer["sources"]]
-                    x = jnp.concatenate(parts, axis=-1)
+                    x = jnp.concatenate(sources, axis=-1)
+                case "shortcut":
+                    x = ACTIVATIONS[layer["activation"]](functools.reduce(_add, sources, x))
                 case "reorg":
                     x = REORGS[layer["order"]](x, layer["stride"])
                 case "upsample":

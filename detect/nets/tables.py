@@ -70,6 +70,11 @@ def route(*sources: int) -> Layer:
     return {"type": "route", "sources": list(sources)}
 
 
+def shortcut(*sources: int, activation: str = "linear") -> Layer:
+    """Describes adding earlier outputs to the last one. The sources are as for `route`."""
+    return {"type": "shortcut", "sources": list(sources), "activation": activation}
+
+
 def reorg(stride: int = 2, order: str = "darknet") -> Layer:
     """Describes folding positions into channels, in "darknet"'s order or as "space_to_depth"."""
     return {"type": "reorg", "stride": stride, "order": order}

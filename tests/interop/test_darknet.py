@@ -12,7 +12,7 @@ from detect import UserError
 from detect.common import pytrees
 from detect.interop.darknet import export_darknet, import_darknet
 from detect.interop.darknet.cfg import read_cfg
-from detect.interop.darknet.importing import cfg_spec
+from detect.interop.darknet.specs import cfg_spec
 from detect.models import build, store
 from detect.models.spec import variable_shapes
 from detect.training.workdir import RunDirectory
@@ -194,7 +194,7 @@ def test_local_and_dense_layers_use_darknets_layout(tmp_path, header):
 
     saved = import_darknet(tmp_path / "a.weights")
     assert_allclose(outputs_of(saved, image).ravel(), expected, atol=1e-4)
-    store.save(tmp_path / "model", *saved)
+    store.save(tmp_path / "model", saved.spec, *saved.weights)
     cli_json("export", tmp_path / "model", "--format=darknet", f"--out={tmp_path / 'b.weights'}")
     assert (tmp_path / "b.weights").read_bytes().endswith(values.tobytes())
 
@@ -261,11 +261,10 @@ def test_darknet19s_published_backbone_needs_no_cfg(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("[maxpool]", "[shortcut]", r"line \d+, \[shortcut\]: this layer is not supported"),
+        ("[maxpool]", "[lstm]", r"line \d+, \[lstm\]: this layer is not supported"),
         ("[region]", "[yolo]", r"\[yolo\]"),
-        ("=leaky", "=mish", "activation mish"),
+        ("=leaky", "=stair", "activation stair"),
         ("classes=20", "classes=3", "filters=125, and needs filters=40"),
-        ("width=224", "width=230", "multiples of 32.*Try 224"),
         ("filters=16", "filters=16\ndilation=2", "dilation=2 is not supported"),
     ],
 )
@@ -280,7 +279,7 @@ def test_a_cfg_that_cannot_be_followed_is_refused(lite, tmp_path, old, new, mess
 def test_a_tree_goes_out_and_comes_back(tmp_path):
     tree = {"parents": [-1, -1, 0, 0], "aliases": [], "with_boxes": None}
     spec = spec_of("yolo9000_demo", 4, {"model.anchors": [[9, 20]]}) | {"tree": tree}
-    store.save(tmp_path / "model", *with_random_weights(spec))
+    store.save(tmp_path / "model", spec, *with_random_weights(spec).weights)
     cli_json("export", tmp_path / "model", "--format=darknet", f"--out={tmp_path / 'out'}")
     back = import_darknet(tmp_path / "out/model.weights").spec
     assert (back["fn"], back["classes"], back["tree"]["parents"]) == (

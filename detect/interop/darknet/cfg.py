@@ -1,11 +1,14 @@
 """Converts between darknet's .cfg text and a table of layers."""
 
+import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from detect.data.parsing import read_text
 from detect.errors import UserError
+from detect.interop.darknet.shapes import Shape, count_weights, output_shape
 from detect.nets import tables
 from detect.nets.darknet import ACTIVATIONS
 from detect.nets.tables import Layer
@@ -15,16 +18,29 @@ ALIASES |= {"avg": "avgpool", "soft": "softmax"}
 OUTPUT_SECTIONS = ("region", "detection", "softmax")
 # Keys that change what a section computes, with the only values that detect implements.
 REQUIRED = {
-    "net": {"channels": 3},
     "convolutional": {"binary": 0, "xnor": 0, "dilation": 1, "antialiasing": 0},
     "maxpool": {"maxpool_depth": 0, "antialiasing": 0},
     "route": {"groups": 1},
+    "shortcut": {"alpha": 1, "beta": 1},
     "reorg": {"reverse": 0, "flatten": 0, "extra": 0},
     "upsample": {"scale": 1},
     "region": {"coords": 4, "background": 0},
     "detection": {"coords": 4, "softmax": 0},
     "softmax": {"groups": 1, "temperature": 1},
 }
+
+# Each limit is several times what darknet's largest published network needs.
+MAX_BYTES = 2**20
+MAX_LAYERS = 1000
+MAX_WEIGHTS = 10**9
+MAX_FEATURE_MAP = 10**9
+MAX_STRIDE = 4096
+MAX_VALUES = {
+    **dict.fromkeys(("width", "height"), 8192),
+    **dict.fromkeys(("size", "stride", "padding"), 32),
+    "classes": 100_000,
+}
+MAX_OTHER_VALUE = 10**6
 
 
 class Section(NamedTuple):
@@ -39,12 +55,15 @@ class Section(NamedTuple):
         return UserError(f"{self.location}, [{self.name}]: {why}")
 
     def numbers(self, key: str, default: str = "") -> list[float]:
-        """Parses the value of a key as a list of numbers."""
-        text = self.options.get(key, default)
+        """Parses the value of a key as a list of numbers, and refuses any beyond its limit."""
+        text, limit = self.options.get(key, default), MAX_VALUES.get(key, MAX_OTHER_VALUE)
         try:
-            return [float(part) for part in text.split(",") if part]
+            values = [float(part) for part in text.split(",") if part]
         except ValueError:
-            raise self.refuse(f"{key}={text} is not made of numbers.") from None
+            raise self.refuse(f"{key}={text:.60} is not made of numbers.") from None
+        if not all(abs(value) <= limit for value in values):
+            raise self.refuse(f"{key}={text:.60} is not within the limit of {limit:,}.")
+        return values
 
     def integer(self, key: str, default: int, at_least: int = 0) -> int:
         """Parses the value of a key as an integer."""
@@ -58,9 +77,11 @@ class Cfg(NamedTuple):
     """A network as darknet describes it."""
 
     net: Section
-    layers: list[Layer]  # Every route counts back. A convolution has the extra key "flipped".
-    ending: Section  # [region], [detection] or [softmax].
+    layers: dict[int, Layer]  # By darknet's index. Sources count back, and a conv has "flipped".
+    ending: Section | None  # [region], [detection] or [softmax]. A backbone has none.
     signed_input: bool  # Whether a [crop] layer maps the pixels to [-1, 1].
+    input: Shape  # After any [crop].
+    output: Shape
 
 
 def read_cfg(path: Path) -> Cfg:
@@ -75,24 +96,61 @@ def read_cfg(path: Path) -> Cfg:
                     f"{key}={section.options[key]} is not supported, only {value}."
                 )
     net, *rest = sections
+    if len(rest) > MAX_LAYERS:
+        raise UserError(f"{path} has {len(rest):,} layers, and the limit is {MAX_LAYERS:,}.")
     ending = rest.pop() if rest and rest[-1].name in OUTPUT_SECTIONS else None
     crop = rest[0] if rest and rest[0].name == "crop" else None
-    if crop and any(
-        crop.options.get(f"crop_{s}") != net.options.get(s) for s in ("width", "height")
-    ):
-        raise crop.refuse("only a crop to the input's size is supported.")
-    layers = [_layer(section, index) for index, section in enumerate(rest) if section is not crop]
-    if ending is None:
-        raise UserError(f"{path} must end in [region], [detection] or [softmax].")
-    return Cfg(net, layers, ending, crop is not None and not crop.integer("noadjust", 0))
+    layers = {i: _layer(section, i) for i, section in enumerate(rest) if section is not crop}
+    if not any("filters" in layer for layer in layers.values()):
+        raise UserError(f"{path} has no layer with weights.")
+    shape = _input_shape(net, crop, ending)
+    if shape.channels == 1 and next(iter(layers.values()))["type"] != "conv":
+        raise net.refuse("with channels=1, the first layer must be a convolution.")
+    signed_input = crop is not None and not crop.integer("noadjust", 0)
+    return Cfg(net, layers, ending, signed_input, shape, _check_layers(layers, rest, shape))
+
+
+def _input_shape(net: Section, crop: Section | None, ending: Section | None) -> Shape:
+    size = [net.integer(side, 0, 1) for side in ("height", "width")]
+    if (channels := net.integer("channels", 3)) not in (1, 3):
+        raise net.refuse(f"channels={channels} is not supported, only 1 or 3.")
+    if crop is None:
+        return Shape(size[0], size[1], channels)
+    cropped = [crop.integer(f"crop_{side}", 1, 1) for side in ("height", "width")]
+    if cropped[0] > size[0] or cropped[1] > size[1]:
+        raise crop.refuse("it is larger than the width and height in [net].")
+    if cropped != size and ending and ending.name != "softmax":
+        raise crop.refuse("in a detector, only a crop to the input's size is supported.")
+    return Shape(cropped[0], cropped[1], channels)
+
+
+def _check_layers(layers: dict[int, Layer], sections: list[Section], start: Shape) -> Shape:
+    """Refuses layers that do not fit together or exceed a limit, and returns the last shape."""
+    shapes, weights, strides = [start], 0, tables.strides(list(layers.values()))
+    for (index, layer), stride in zip(layers.items(), strides, strict=True):
+        try:
+            shapes.append(output_shape(layer, shapes))
+        except UserError as error:
+            raise sections[index].refuse(str(error)) from None
+        weights += count_weights(layer, shapes[-2])
+        for what, value, limit in (
+            ("number of weights up to here", weights, MAX_WEIGHTS),
+            ("number of its outputs", math.prod(shapes[-1]), MAX_FEATURE_MAP),
+            ("stride in input pixels", stride, MAX_STRIDE),
+        ):
+            if value > limit:
+                raise sections[index].refuse(f"the {what} is {value:,}. The limit is {limit:,}.")
+        if stride < 1:
+            raise sections[index].refuse("a feature map larger than the input is not supported.")
+    return shapes[-1]
 
 
 def _sections(path: Path) -> list[Section]:
     sections: list[Section] = []
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+    for number, line in enumerate(read_text(path, limit=MAX_BYTES).splitlines(), 1):
         # darknet reads a number up to its first other character, so a comment can follow it.
-        line = "".join(line.partition("#")[0].split())
-        if not line or line.startswith(";"):
+        line = "".join(re.split("[#;]", line)[0].split())
+        if not line:
             continue
         key, equals, value = line.partition("=")
         if line.startswith("["):
@@ -107,7 +165,7 @@ def _sections(path: Path) -> list[Section]:
 
 def _layer(section: Section, index: int) -> Layer:
     integer, options = section.integer, section.options
-    activation = options.get("activation", "logistic")
+    activation = options.get("activation", "linear" if section.name == "shortcut" else "logistic")
     batch_norm = bool(integer("batch_normalize", 0))
     if activation not in ACTIVATIONS:
         raise section.refuse(
@@ -143,12 +201,16 @@ def _layer(section: Section, index: int) -> Layer:
         case "maxpool":
             return tables.maxpool(size, stride, integer("padding", size - 1))
         case "route":
-            sources = [int(n) if n < 0 else int(n) - index for n in section.numbers("layers")]
-            if not sources or not all(-index <= source < 0 for source in sources):
-                raise section.refuse("layers must name earlier layers.")
-            return tables.route(*sources)
+            return tables.route(*_sources(section, "layers", index))
+        case "shortcut":
+            if options.get("weights_type", "none") != "none":
+                raise section.refuse("weights_type is not supported.")
+            return tables.shortcut(*_sources(section, "from", index), activation=activation)
         case "dropout":
-            return tables.dropout(section.numbers("probability", "0.5")[0])
+            rates = section.numbers("probability", "0.5")
+            if len(rates) != 1 or not 0 <= rates[0] < 1:
+                raise section.refuse("probability must be one number, at least 0 and below 1.")
+            return tables.dropout(rates[0])
         case "reorg":
             return tables.reorg(stride)
         case "upsample":
@@ -159,6 +221,14 @@ def _layer(section: Section, index: int) -> Layer:
         "this layer is not supported here. detect reads YOLOv1, YOLOv2, YOLO9000 and their "
         "classifiers."
     )
+
+
+def _sources(section: Section, key: str, index: int) -> list[int]:
+    """Returns how far back each layer that the key names is, as a negative number."""
+    sources = [int(n) if n <= -1 else int(n) - index for n in section.numbers(key)]
+    if not sources or not all(-index <= source < 0 for source in sources):
+        raise section.refuse(f"{key} must name earlier layers.")
+    return sources
 
 
 def write_cfg(
@@ -192,6 +262,8 @@ def _section(layer: Layer) -> tuple[str, Mapping[str, Any]]:
             return "maxpool", keys("size", "stride") | padding
         case "route":
             return "route", {"layers": layer["sources"]}
+        case "shortcut":
+            return "shortcut", {"from": layer["sources"]} | keys("activation")
         case "dropout":
             return "dropout", {"probability": layer["rate"]}
     return layer["type"], keys("stride") if "stride" in layer else {}

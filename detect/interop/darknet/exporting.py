@@ -90,9 +90,9 @@ def _single_table(model: Model) -> Rows:
     if head.layers[0]["type"] != "route" or min(head.layers[0]["sources"]) < 0:
         go_to(head.stride)
     for layer, name in zip(head.layers, names[len(backbone.layers) :], strict=True):
-        if layer["type"] == "route":
+        if "sources" in layer:
             sources = [s if s < 0 else last_at[s] - len(rows) for s in layer["sources"]]
-            layer = tables.route(*sources)
+            layer = layer | {"sources": sources}
         rows.append((layer, name))
     return rows
 

@@ -94,7 +94,13 @@ def read_weights(
                 values = np.fromfile(file, "<f4", math.prod(shapes[name]))
                 if not np.isfinite(values).all():
                     raise UserError(
-                        f"{path} has values that are not finite, in {name}. Its training diverged."
+                        f"{path} has values that are not finite, in {name}. Its training diverged, "
+                        "or it is damaged."
+                    )
+                if name.endswith("variance") and values.min() < 0:
+                    raise UserError(
+                        f"{path} has a negative variance, in {name}. It is damaged, or the cfg "
+                        "belongs to another file."
                     )
                 file_shape = [shapes[name][axis] for axis in axes]
                 arrays[name] = values.reshape(file_shape).transpose(np.argsort(axes))
