@@ -1,8 +1,10 @@
 """Infers splits, and which files are images, from the names of files and folders."""
 
 import re
+import unicodedata
 from functools import lru_cache
 from pathlib import PurePath
+from urllib.parse import unquote
 
 UNSPLIT = "all"
 
@@ -18,7 +20,8 @@ _ROLES = {
 }
 IMAGE_WORDS = {"images", "image", "imgs", "img", "jpegimages", "pictures", "photos"}
 LABEL_WORDS = {"labels", "label", "annotations", "annotation", "anns", "xml", "xmls", "txt"}
-_FILLERS = IMAGE_WORDS | LABEL_WORDS | {"set", "data", "obj"}
+_KIND_WORDS = IMAGE_WORDS | LABEL_WORDS
+_FILLERS = _KIND_WORDS | {"set", "data", "obj"}
 
 
 def role(split: str) -> str | None:
@@ -57,8 +60,12 @@ def split_of_path(folder: PurePath, root: PurePath) -> str | None:
 
 @lru_cache(4096)
 def folder_key(folder: PurePath) -> tuple[str, ...]:
-    """Drops parts like `images` and `labels` from a path, so parallel folders compare equal."""
-    return tuple(part for part in folder.parts if part.lower() not in IMAGE_WORDS | LABEL_WORDS)
+    """Drops words like `images` and `labels` from a path, so parallel folders compare equal."""
+
+    def without_kind(part: str) -> str:
+        return "_".join(word for word in part.split("_") if word.lower() not in _KIND_WORDS)
+
+    return tuple(filter(None, map(without_kind, folder.parts)))
 
 
 def portable(name: str) -> PurePath:
@@ -75,3 +82,15 @@ def stem_of(name: str) -> str:
     name = name.strip().replace("\\", "/").rpartition("/")[2]
     stem, _, suffix = name.rpartition(".")
     return stem if stem and suffix.lower() in _IMAGE_SUFFIXES else name
+
+
+def loose_stem(name: str) -> str:
+    """Returns what stays of an image's name when tools and operating systems pass it on.
+
+    They change its case, decompose or percent-encode its letters, replace its spaces, and swap or
+    double its suffix.
+    """
+    name = unicodedata.normalize("NFC", unquote(stem_of(name))).casefold()
+    while (stem := stem_of(name)) != name:
+        name = stem
+    return name.replace(" ", "_")

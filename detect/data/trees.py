@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import yaml
 
-from detect.data.parsing import read_lines, read_text
+from detect.data.parsing import read_lines, read_yaml
 from detect.data.samples import Samples
 from detect.errors import UserError, suggest
 
@@ -101,17 +101,17 @@ def read_tree(path: Path, concepts: Sequence[str] = (), names: Path | None = Non
     try:
         match path.suffix.lower():
             case ".yaml" | ".yml":
-                # This loader keeps names such as `no` and `007` as text.
-                loader = _PairsLoader(read_text(path))
-                return from_nested(loader.get_single_data())
+                return from_nested(read_yaml(path, kind=_PairsLoader))
             case ".tree":
                 return _read_darknet(path, names or path.with_suffix(".names"))
             case ".txt":
                 return from_hypernyms(_read_graph(path), concepts)
             case _:
                 raise UserError("a tree's file must end in .yaml, .tree or .txt.")
-    except (UserError, yaml.YAMLError) as error:
-        raise UserError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from error
+    except UserError as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise UserError(f"{path}: {error}") from error
 
 
 class _PairsLoader(yaml.BaseLoader):

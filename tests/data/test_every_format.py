@@ -65,16 +65,15 @@ def test_xml_may_declare_gbk(write, tmp_path):
     expect(tmp_path, NON_ASCII)
 
 
-@every_format
+@pytest.mark.parametrize("write", [make.voc, make.cvat, make.coco, make.labelme])
 def test_undeclared_gbk_is_refused(write, tmp_path):
     resave(write(tmp_path, NON_ASCII), lambda text: text.encode("gbk"))
     refused(tmp_path, "line", "Save it as UTF-8")
 
 
 @pytest.mark.parametrize("write", [make.yolo, make.csv])
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
-def test_plain_text_in_utf_16_is_refused(write, encoding, tmp_path):
-    resave(write(tmp_path), lambda text: text.encode(encoding))
+def test_utf_16_without_its_byte_order_mark_is_refused(write, tmp_path):
+    resave(write(tmp_path), lambda text: text.encode("utf-16-le"))
     refused(tmp_path, "Save it as UTF-8")
 
 

@@ -14,16 +14,21 @@ REPAIRS = {
     "missing_picture": "labels left out because their image is missing",
     "unreadable_picture": "images left out because they cannot be read",
     "stale_picture_name": "labels that name another file or folder, matched by file stem",
+    "inexact_name": "labels matched to an image whose name differs in case, encoding or suffix",
     "moved_path": "paths that do not exist, found beside the file that lists them",
     "missing_size": "missing sizes taken from the image",
     "rescaled_boxes": "images whose stated size is wrong, with their boxes rescaled",
     "wrong_size": "images whose stated size is wrong, with their boxes kept",
     "rotated_picture": "images rotated upright by their EXIF tag",
     "rotated_boxes": "images whose boxes were rotated with them",
+    "truncated_image": "images that lack their last bytes, read as they are",
     "16_bit_picture": "16-bit images scaled to 8 bits",
     "class_case": "labels matched to a class that differs only in case",
     "other_class": "labels left out because their class was not asked for",
     "shape_to_box": "polygons and other shapes replaced by their bounding boxes",
+    "merged_part": "shapes merged into the other parts of their group",
+    "crowd_to_object": "masks that their exporter flags as crowds, read as objects",
+    "ignore_region": "ignore regions left out",
     "shape_without_area": "points, lines and tags left out",
     "swapped_corners": "boxes with swapped corners put in order",
     "clipped_box": "boxes clipped to the image",
@@ -33,10 +38,24 @@ REPAIRS = {
 }
 NOTES = {
     "empty_labels": "images labelled as empty, kept as background",
-    "no_label_file": "images with no label file, kept as background",
+    "no_label_file": (
+        "images with no label file, kept as background; --config.data.unlabelled=skip leaves "
+        "them out"
+    ),
+    "not_labelled": (
+        "images left out as not yet labelled; if they are background, pass "
+        "--config.data.unlabelled=background"
+    ),
+    "unmatched_label": (
+        "images left out because a label file of a similar name may be theirs; rename it, or pass "
+        "--config.data.unlabelled=background"
+    ),
+    "other_annotation": "annotations left out for a newer one of their image, or its ground truth",
     "unlisted": "files left out because no list or label names them",
     "unlabelled_split": "splits left out because they have no labels",
     "ignored_file": "files that hold no boxes in a known format",
+    "skipped_folder": "folders and links left out because they are unreadable or listed already",
+    "other_encoding": "text files that are not UTF-8; if their names look wrong, save them as it",
     "dark_picture": "16-bit images that are nearly black in 8 bits; stretch their range",
     "similar_classes": "groups of classes that differ only in case, kept separate",
     "unnamed_classes": "classes known only by number; list their names in classes.txt",
@@ -51,6 +70,7 @@ class Findings:
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
+    _counted: set[tuple[str, str]] = field(default_factory=set, repr=False)
 
     @property
     def repairs(self) -> dict[str, int]:
@@ -65,6 +85,12 @@ class Findings:
         examples = self.examples.setdefault(kind, [])
         if len(examples) < MAX_EXAMPLES and str(example) not in examples:
             examples.append(str(example))
+
+    def add_once(self, kind: str, example: object) -> None:
+        """Counts something that reading may meet several times, such as a list of classes."""
+        if (kind, str(example)) not in self._counted:
+            self._counted.add((kind, str(example)))
+            self.add(kind, example)
 
     def refuse(self, message: str) -> None:
         self.errors.append(message)

@@ -7,6 +7,7 @@ from pathlib import Path
 from detect.data.ingest.findings import Findings
 from detect.data.ingest.pairing import Folder, ImageIndex
 from detect.data.ingest.raw import RawDataset, RawImage
+from detect.data.ingest.unlabelled import leave_out_unlabelled
 from detect.data.names import UNSPLIT, portable, role, split_of_file, split_of_folder, split_of_path
 
 ONE_FILE_PER_IMAGE = ("voc", "labelme", "yolo")
@@ -101,37 +102,51 @@ def report_unused_images(
             )
 
 
-def finish_splits(dataset: RawDataset, folder: Folder, findings: Findings, *, pixels: bool) -> None:
-    """Gives each record a split and a unique id in it, and drops those with no image."""
-    _assign_default_split(dataset.images)
-    splits = defaultdict(list)
-    for raw in dataset.images:
-        for split in raw.splits:
-            splits[split].append(raw)
+def finish_splits(
+    dataset: RawDataset, folder: Folder, findings: Findings, *, pixels: bool, unlabelled: str
+) -> None:
+    """Gives each record a split and a unique id in it, and drops those with no image or labels."""
 
     def is_missing(raw: RawImage) -> bool:
         return not raw.image and (pixels or not raw.size)
 
-    for split, members in splits.items():
+    _assign_default_split(dataset.images)
+    _drop_unlabelled_test(dataset, findings)
+    leave_out_unlabelled(dataset, unlabelled, findings)
+    is_partial = dataset.is_catalogue and not all(map(is_missing, dataset.images))
+    for split, members in _by_split(dataset.images).items():
         missing = [raw for raw in members if is_missing(raw)]
-        labelled = any(raw.objects or raw.label for raw in members)
-        if role(split) == "test" and len(splits) > 1 and not labelled:
-            findings.add("unlabelled_split", members[0].origin)
-            for raw in members:
-                raw.splits = tuple(other for other in raw.splits if other != split)
-        elif len(missing) > len(members) / 2:
+        if len(missing) > len(members) / 2 and not is_partial:
             findings.refuse(
                 f"{missing[0]}: its image is missing, as are {len(missing)} of the {len(members)} "
                 f"in the split {split}. Looked {folder.searched}; name their folder with --images."
             )
         else:
-            by_name = dataset.format not in ONE_FILE_PER_IMAGE
+            by_name = not dataset.one_file_per_image
             _refuse_duplicates([raw for raw in members if raw.image or by_name], findings)
             _make_ids_unique(members, folder.root)
-    for raw in dataset.images:
-        if raw.splits and is_missing(raw):
-            findings.add("missing_picture", raw)
-    dataset.images = [raw for raw in dataset.images if raw.splits and not is_missing(raw)]
+    for raw in filter(is_missing, dataset.images):
+        findings.add("missing_picture", raw)
+    dataset.images = [raw for raw in dataset.images if not is_missing(raw)]
+
+
+def _by_split(raw_images: list[RawImage]) -> dict[str, list[RawImage]]:
+    splits = defaultdict(list)
+    for raw in raw_images:
+        for split in raw.splits:
+            splits[split].append(raw)
+    return splits
+
+
+def _drop_unlabelled_test(dataset: RawDataset, findings: Findings) -> None:
+    splits = _by_split(dataset.images)
+    for split, members in splits.items():
+        labelled = any(raw.objects or raw.label for raw in members)
+        if role(split) == "test" and len(splits) > 1 and not labelled:
+            findings.add("unlabelled_split", members[0].origin)
+            for raw in members:
+                raw.splits = tuple(other for other in raw.splits if other != split)
+    dataset.images = [raw for raw in dataset.images if raw.splits]
 
 
 def _assign_default_split(raw_images: list[RawImage]) -> None:

@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 
 from detect.data.classes import join_classes
 from detect.data.images import Header
+from detect.data.ingest.conventions import Convention
 from detect.data.names import stem_of
 from detect.data.samples import EncodedImage, Id
 from detect.errors import UserError
 
 Box = tuple[float, float, float, float]
+
+ANY_FILE = ""  # In `category_ids`, the origin that stands for every file.
 
 
 class Units(enum.IntEnum):
@@ -28,6 +31,7 @@ class Object(NamedTuple):
     difficult: bool = False
     crowd: bool = False
     area: float = 0.0  # of its mask; 0 if not stated
+    maybe_keypoints: bool = False  # Its polygon reads as well as a box followed by keypoints.
 
 
 @dataclass(slots=True)
@@ -66,6 +70,13 @@ class RawDataset:
     classes: Sequence[str] | None = None  # None if the format does not list them
     metric: str = "voc"
     category_ids: dict[Path | str, dict[str, Id]] = field(default_factory=dict)  # by origin
+    convention: Convention = Convention.CORNERS  # how the format writes a box
+    unused_labels: list[str] = field(default_factory=list)  # stems of label files not read
+    is_catalogue: bool = False  # Users fetch only some of the images that it describes.
+
+    @property
+    def one_file_per_image(self) -> bool:
+        return self.format in ("voc", "labelme", "yolo", "kitti", "dota")
 
     @staticmethod
     def join(parts: Sequence["RawDataset"]) -> "RawDataset":

@@ -10,6 +10,7 @@ from detect.data.ingest.findings import Findings, format_errors
 from detect.data.ingest.measuring import measure_images
 from detect.data.ingest.repair import SIZE_MISMATCHES, build_splits
 from detect.data.ingest.sources import read_raw
+from detect.data.ingest.unlabelled import UNLABELLED_CHOICES
 from detect.data.samples import Dataset
 from detect.errors import UserError, suggest
 
@@ -32,6 +33,7 @@ def read(
     classes: Sequence[str] | None = None,
     size_mismatch: str = "refuse",
     skip_unreadable: bool = False,
+    unlabelled: str = "auto",
 ) -> Dataset:
     """Reads, checks and repairs a data set, recognising its format and splits.
 
@@ -43,17 +45,23 @@ def read(
         size_mismatch: What to do when an image is not of the stated size: "refuse" it,
             "rescale" its boxes, or "keep" them.
         skip_unreadable: Whether to leave out broken images rather than refuse them.
+        unlabelled: What to do with images that have no label file: keep them as "background",
+            "skip" them, or with "auto" skip them only where they are most of a split.
 
     Raises:
         UserError: Once, listing everything that is refused.
     """
-    if size_mismatch not in SIZE_MISMATCHES:
-        advice = suggest(size_mismatch, SIZE_MISMATCHES)
-        raise UserError(f"data.size_mismatch cannot be {size_mismatch!r}. {advice}")
+    for key, value, choices in (
+        ("size_mismatch", size_mismatch, SIZE_MISMATCHES),
+        ("unlabelled", unlabelled, UNLABELLED_CHOICES),
+    ):
+        if value not in choices:
+            raise UserError(f"data.{key} cannot be {value!r}. {suggest(str(value), choices)}")
+    image_dir = Path(images) if images else None
     findings = Findings()
     dataset = Dataset((), {}, source=str(source), findings=findings)
     with findings.collecting(), _no_garbage_collection():
-        raw = read_raw(str(source), Path(images) if images else None, findings, pixels=pixels)
+        raw = read_raw(str(source), image_dir, findings, pixels=pixels, unlabelled=unlabelled)
         raw.images = measure_images(
             raw.images, findings, pixels=pixels, skip_unreadable=skip_unreadable
         )

@@ -113,6 +113,8 @@ def _report_image(raw: RawImage, findings: Findings) -> None:
     header = _header(raw)
     if any(header.orientation):
         findings.add("rotated_picture", raw.image)
+    if header.is_truncated:
+        findings.add("truncated_image", raw.image)
     if header.is_16_bit:
         findings.add("16_bit_picture", raw.image)
     if header.dark:

@@ -29,7 +29,9 @@ _SUFFIXES = {
 _KNOWN = "VOC or CVAT XML, COCO or LabelMe JSON, YOLO text, CSV, or a folder for each class"
 
 
-def read_raw(source: str, images: Path | None, findings: Findings, *, pixels: bool) -> RawDataset:
+def read_raw(
+    source: str, images: Path | None, findings: Findings, *, pixels: bool, unlabelled: str
+) -> RawDataset:
     """Reads a source's records, with their images and splits. `voc:PATH` names the format."""
     prefix, colon, rest = source.partition(":")
     if colon and prefix == "tfds":
@@ -48,7 +50,7 @@ def read_raw(source: str, images: Path | None, findings: Findings, *, pixels: bo
     else:
         folder = Folder(voc.devkit_of(path) or path.parent, images)
         dataset = _from_file(path, folder, findings)
-    layout.finish_splits(dataset, folder, findings, pixels=pixels)
+    layout.finish_splits(dataset, folder, findings, pixels=pixels, unlabelled=unlabelled)
     return dataset
 
 
