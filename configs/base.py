@@ -18,6 +18,8 @@ def get_config() -> ConfigDict:
         val_split=None,  # "none" for no validation, or "holdout" for part of the training data.
         test_split=None,
         holdout=0.15,  # The fraction held out, which is the default for unsplit data.
+        deduplicate=True,  # Keeps copies of scored images out of training, judged by their pixels.
+        unlabelled="auto",  # Images with no label file: "background", "skip", or by their share.
         classes=None,  # The classes to keep, in order.
         size_mismatch="refuse",  # Or "rescale" or "keep" the boxes of an image of another size.
         skip_unreadable=False,
@@ -45,6 +47,7 @@ def get_config() -> ConfigDict:
         average_decay=0.0,  # The decay of the weights' EMA. 0 is off.
         freeze=(),  # Such as ("backbone/conv1_*",).
         backbone_rate=None,  # A factor on the backbone's learning rate.
+        init_rate=None,  # A factor on all learning rates, for a model that --init has trained.
         precision="auto",  # bfloat16 on accelerators, float32 on the CPU.
         platform=None,  # "cpu", "gpu" or "tpu" refuses any other.
         log_every=100,

@@ -11,6 +11,7 @@ def get_config() -> ConfigDict:
     config.augment.scales = (1.0, 512 / 448)
     config.model.image_size = 448
     config.optimizer.learning_rate, config.schedule.warmup = 1e-3, 0.0
+    config.train.init_rate = 1.0
     config.train.steps = round(10 * darknet19_imagenet.EPOCH)
     config.data.canvas = None
     return config

@@ -11,10 +11,11 @@ from typing import Any
 from detect import assemble
 from detect import data as datasets
 from detect.assemble.config import importing_beside
-from detect.assemble.datasets import dataset_of_run
 from detect.common import components, gcs
 from detect.common.gcs import Location
+from detect.common.outputs import write_outputs
 from detect.common.progress import log, logging_to_stderr
+from detect.data.names import role
 from detect.data.trees import Taxonomy
 from detect.engine import devices, hosts
 from detect.errors import UserError
@@ -23,6 +24,7 @@ from detect.inference.evaluator import Evaluator
 from detect.inference.pipeline import Pipeline
 from detect.models import store
 from detect.models.family import family_of
+from detect.training import history
 from detect.training import run as training
 from detect.training.resume import make_request
 from detect.training.workdir import RunDirectory
@@ -112,24 +114,33 @@ def evaluate(
     """Scores a model on a split: by default test, else validation, else the only one.
 
     A run directory knows its own data, metric and evaluation size, which are then the defaults.
+    Images that the model was trained on are left out, unless `split` names a training split.
     For a model with a tree, `node_map` is darknet's .map file for the data's classes.
     `save_detections` names a .json file for COCO's results format, or a folder for VOC's.
     """
     run = RunDirectory.for_reading(model)
     saved, record = store.load_complete(run.path, trust), run.read_record()
-    config = record.config if record else None
+    config, known_apart = record.config if record else None, False
     if config:
         metric = metric or config["eval"]["metric"]
         image_size = image_size or config["eval"]["image_size"]
     if data is not None:
-        dataset = assemble.read_source(
-            os.fspath(data), images=images, **assemble.read_options(config)
-        )
+        options = assemble.read_options(config)
+        dataset = assemble.read_source(os.fspath(data), images=images, **options)
     elif config:
-        dataset = dataset_of_run(config, split)
+        run_data, as_trained = history.data_of_run(run, saved.spec)
+        dataset = _dataset_to_score(run_data, split)
+        known_apart = as_trained and dataset is not run_data.first_source
     else:
         raise UserError(f"{model} does not say what it was trained on. Name the data: --data=DIR.")
     name, samples = datasets.evaluation_split(dataset, split)
+    total, names_training = len(samples), any(map(_is_training, (split or "").split("+")))
+    if (
+        not known_apart
+        and not names_training
+        and (seen := history.trained_on(run.path, saved.spec))
+    ):
+        samples = history.without_trained(samples, seen, name)
     if taxonomy := Taxonomy.from_spec(saved.spec):
         if node_map:
             taxonomy = taxonomy.with_map(gcs.local(node_map), samples.classes)
@@ -148,8 +159,25 @@ def evaluate(
     if save_detections is not None and hosts.is_leader():
         path = Path(save_detections)
         format = "coco" if path.suffix == ".json" else "voc"
-        datasets.write_detections(path, results, samples, format)
-    return scores | {"split": name}
+        files = datasets.format_detections(results, samples, format)
+        write_outputs({path / name: content for name, content in files.items()}, "saved detections")
+    return scores | {"split": name, "images": len(samples), "left_out": total - len(samples)}
+
+
+def _dataset_to_score(run_data: assemble.RunData, split: str | None) -> datasets.Dataset:
+    """Returns a run's data with the splits that it used, or its source if only that has `split`."""
+    splits = run_data.splits
+    used = {"train": splits.train, "val": splits.validation, "test": splits.test}
+    if split is None and not (splits.validation or splits.test):
+        raise UserError("This run had no validation or test images. Name some: --data=DIR.")
+    if split is None or used.get(split):
+        present = {name: samples for name, samples in used.items() if samples}
+        return datasets.Dataset(splits.train.classes, present, run_data.first_source.default_metric)
+    return run_data.first_source
+
+
+def _is_training(split: str) -> bool:
+    return role(split.strip()) in ("train", "trainval")
 
 
 def _as_list(sources: Location | Sequence[Location] | None) -> Sequence[Location] | None:

@@ -13,6 +13,10 @@ class UserError(ValueError):
     """
 
 
+class Damaged(UserError):
+    """A file of a run or a model is not as it was written."""
+
+
 class Diverged(UserError):
     """Training has stopped, because its steps are no longer finite."""
 

@@ -4,7 +4,6 @@ import itertools
 import json
 import re
 import statistics
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -19,6 +18,7 @@ from detect.common.text import markdown_table
 from detect.engine import hosts
 from detect.errors import Diverged, UserError
 from detect.metrics.scores import HEADLINES
+from detect.report import page
 from detect.training import report
 from detect.training.workdir import RunDirectory
 
@@ -105,6 +105,8 @@ def table(rows: Sequence[Row]) -> str:
             if runs and all(run.scores.get(key) is not None for run in runs.values())
         }
         count = f"{len(runs)}, and {len(diverged)} diverged" if diverged else f"{len(runs)}"
+        if skipped := sum(run.scores.get("skipped_steps", 0) for run in runs.values()):
+            scores["Skipped steps"] = f"{skipped:,}"
         lines.append({"Variant": variant.name, "Runs": count, **scores})
     for line, row in zip(lines, rows, strict=True):
         if row.variant.published is not None:
@@ -142,7 +144,7 @@ def _train(source: Any, config: dict[str, Any], workdir: Any, options: dict[str,
     run, request = RunDirectory(workdir), json.dumps([config, options], default=str, sort_keys=True)
     earlier = hosts.from_leader(run.read_divergence)
     if earlier.get("request") == request:
-        raise Diverged(f"{earlier['message']} Delete {workdir} to try again.")
+        raise Diverged(f"{earlier.get('message')} Delete {workdir} to try again.")
     try:
         return api.train(source, workdir=workdir, **options)
     except Diverged as error:
@@ -152,7 +154,6 @@ def _train(source: Any, config: dict[str, Any], workdir: Any, options: dict[str,
 
 
 def _write_comparison(workdirs: Sequence[Any], folder: Any) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        page = report.write_report(workdirs, Path(scratch, report.COMPARISON_FILE))
-        (folder / page.name).write_bytes(page.read_bytes())
-    log.info("The runs are compared in %s.", folder / page.name)
+    path = folder / report.COMPARISON_FILE
+    page.save(path, report.render_comparison(workdirs))
+    log.info("The runs are compared in %s.", path)

@@ -1,15 +1,19 @@
 """What the shipped configs learn, choose and refuse."""
 
 import json
+import re
 
+import jax
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from detect import assemble
+from detect import UserError, assemble, nets
 from detect.assemble.auto import training_sizes
 from detect.assemble.config import load_config
+from detect.data import Dataset, Samples
 from detect.engine import devices
+from detect.inference.pipeline import Pipeline
 from detect.models import build, store
 from detect.models.spec import output_shapes
 from tests.helpers import TINY, cli_json, flags, read_metrics, refusal, spec_of
@@ -168,3 +172,43 @@ def test_check_and_anchors_on_data(photos, tmp_path):
     assert np.shape(fitted["sizes"]) == (3, 2) and 0.7 < fitted["mean_iou"] < 1
     assert len(cli_json("anchors", "--config=yolov2_voc")["boxes"]) == 13 * 13 * 5
     assert "--data" in refusal("anchors", "--config=finetune")
+
+
+def test_following_a_model_with_other_centres_stores_strict_json(photos, tmp_path):
+    spec = spec_of("yolov2_demo", 2, {"model.anchors": [(9, 9)]})
+    store.save(tmp_path, spec, {}, {})
+    config = load_config("finetune", {"init": tmp_path, "data.sources": [photos]})
+    config = assemble.resolve(config, assemble.read_data(config), assemble.load_start(config))
+    assert json.loads(json.dumps(config, allow_nan=False))["loss"]["fn"].endswith("yolov2_loss")
+
+
+def test_a_backbone_that_is_given_as_an_object_loads_without_trust(tmp_path):
+    spec = spec_of("yolov2_quick", 1, {"model.backbone.fn": nets.ResNet18})
+    assert spec["backbone"]["fn"] == "detect.nets:ResNet18"
+    store.save(tmp_path, spec | {"backbone": {"fn": "detect.nets.resnet:ResNet18"}}, {}, {})
+    assert store.load(tmp_path).spec["backbone"]["fn"] == "detect.nets:ResNet18"
+
+
+def test_thousands_of_boxes_in_most_images_are_refused_with_the_limit():
+    boxes = np.tile([1.0, 1, 5, 5], (3, 10_000, 1))
+    crowded = Samples.from_lists("a", "xyz", None, [(9, 9)] * 3, boxes, np.zeros((3, 10_000)))
+    config = load_config("demo")
+    with pytest.raises(UserError, match="up to 2,000 in each"):
+        assemble.resolve(config, assemble.RunData.of(config, Dataset(("a",), {"all": crowded})))
+
+
+@pytest.mark.parametrize(("precision", "is_full"), [("float32", True), ("bfloat16", False)])
+def test_float32_asks_accelerators_for_full_precision(precision, is_full, photos):
+    config = load_config("demo", TINY | {"data.sources": [photos], "train.precision": precision})
+    config = assemble.resolve(config, run_data := assemble.read_data(config))
+    task = assemble.build_task(config, run_data.splits, None, assemble.build_evaluator(config))
+    weights, keys = jax.eval_shape(task.init, key := jax.random.key(0)), jax.random.split(key, 4)
+    batch = jax.tree.map(lambda x: x[0], task.batch(0, np.arange(4)[None]))
+    gradient = jax.grad(lambda *x: task.loss(*x, batch, keys, 0, (32, 32))[0].terms["box_loss"][0])
+    pipeline = Pipeline.of(config["model"], devices.compute_dtype(precision), None)
+    for program in (
+        jax.jit(gradient).lower(*weights),
+        jax.jit(lambda *x: pipeline.outputs(*x)).lower(weights, np.zeros((1, 32, 32, 3), "u1")),
+    ):
+        convolutions = re.findall("stablehlo.convolution.*", program.as_text())
+        assert convolutions and {"HIGHEST" in line for line in convolutions} == {is_full}

@@ -13,20 +13,23 @@ from detect import ops
 from detect.assemble import anchors
 from detect.assemble.config import Config, flatten, set_value
 from detect.assemble.datasets import RunData, trainable
-from detect.assemble.weights import adapt_to_init
+from detect.assemble.weights import Start, adapt_to_init, continues_model
 from detect.common.progress import log
 from detect.data import Samples
-from detect.data.loader import box_capacity
+from detect.data.loader import MAX_BOXES, box_capacity
 from detect.engine import devices
 from detect.errors import UserError
 from detect.interop.backbones import FinetuneDefaults, backbone_of
 from detect.models.family import family_of
+from detect.models.spec import check_image_size
 from detect.structures import Size, as_size
 
 CANVAS_OVER_INPUT = 5 / 3
 """Crops zoom in, so training keeps images this much larger than the input, if they are."""
 SMALL_OBJECT_PIXELS = 24
 """The input is made large enough to give the median object of the smallest class this side."""
+INIT_RATE = 0.2
+"""The factor on the learning rate of a model that has already learnt every class."""
 
 
 class Budget(NamedTuple):
@@ -39,9 +42,10 @@ class Budget(NamedTuple):
     max_pixels: float  # Over the whole run: some minutes' work.
 
 
-def resolve(config: Config, run_data: RunData) -> Config:
+def resolve(config: Config, run_data: RunData, start: Start | None = None) -> Config:
     """Returns the config with its classes and with every open choice made, and logs the choices."""
-    config = adapt_to_init(copy.deepcopy(config))
+    continues = continues_model(config, start)
+    config = adapt_to_init(copy.deepcopy(config), start)
     model, train = config["model"], config["train"]
     samples = trainable(config, run_data.splits.train)
     model["classes"] = list(samples.classes)
@@ -49,11 +53,15 @@ def resolve(config: Config, run_data: RunData) -> Config:
         model["tree"] = run_data.taxonomy.to_spec(np.unique(samples.labels).tolist())
     label_only = bool((samples.image_labels >= 0).all())
     _require_suitable_labels(config, label_only)
+    if model["image_size"]:
+        check_image_size(model["image_size"])
 
     budget, backbone = _budget(), backbone_of(model)
     from_scratch = not config["init"] and config["pretrained"] == "none"
     finetune = FinetuneDefaults() if from_scratch else backbone.finetune
     frozen = finetune.frozen_on_accelerator if devices.is_accelerator() else finetune.frozen_on_cpu
+
+    knows_classes = start and continues and {*model["classes"]} <= {*start.model.spec["classes"]}
 
     # In order, since later choices read earlier ones.
     choices: dict[str, Callable[[], Any]] = {
@@ -67,8 +75,9 @@ def resolve(config: Config, run_data: RunData) -> Config:
         "train.log_every": lambda: min(math.ceil(train["steps"] / 24), 100),
         "train.freeze": lambda: list(frozen),
         "train.backbone_rate": lambda: finetune.learning_rate_factor,
+        "train.init_rate": lambda: INIT_RATE if knows_classes else 1.0,
         "data.canvas": lambda: round(CANVAS_OVER_INPUT * max(map(max, training_sizes(config)))),
-        "data.max_boxes": lambda: box_capacity(samples),
+        "data.max_boxes": lambda: _max_boxes(samples),
         "eval.metric": lambda: "top1" if label_only else run_data.first_source.default_metric,
     }
     unset = {key for key, value in flatten(config).items() if value is None}
@@ -148,6 +157,16 @@ def _steps(config: Config, num_images: int, cost: float, budget: Budget) -> int:
     affordable = budget.max_pixels / cost / math.prod(as_size(config["model"]["image_size"]))
     images_seen = min(budget.epochs * num_images, affordable)
     return max(round(images_seen / config["train"]["batch_size"]), budget.min_steps)
+
+
+def _max_boxes(samples: Samples) -> int:
+    if (usual := np.quantile(np.diff(samples.offsets), 0.9)) > MAX_BOXES:
+        raise UserError(
+            f"A tenth of the images have {usual:,.0f} boxes or more, and training takes up to "
+            f"{MAX_BOXES:,} in each. Cut the images into tiles, or set data.max_boxes to train on "
+            "a random subset of each image's boxes."
+        )
+    return box_capacity(samples)
 
 
 def _fit_anchors(config: Config, samples: Samples) -> list[list[float]]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from detect.assemble.keys import KEYS, check_values
+from detect.assemble.keys import check_values, properties
 from detect.assemble.overrides import Unparsed, parse
 from detect.common import components
 from detect.configs import shipped_configs
@@ -29,7 +29,7 @@ def load_config(source: Any, overrides: Mapping[str, Any] | None = None) -> Conf
     """
     with importing_beside(source):
         config = read_config(source)
-        _fill_from_base(config, _read_shipped("base"))
+        fill_from_base(config)
         # Functions come first, outermost first, since they decide which other keys there are.
         ordered = sorted((overrides or {}).items(), key=lambda item: item[0].count("."))
         for key, value in ordered:
@@ -114,14 +114,17 @@ def _read_shipped(name: str) -> Config:
     return components.to_json(importlib.import_module(f"detect.configs.{name}").get_config())
 
 
-def _fill_from_base(config: Config, base: Config, prefix: str = "") -> None:
+def fill_from_base(config: Config, base: Config | None = None, prefix: str = "") -> None:
     """Refuses keys that nothing reads, and fills in those that a config leaves out."""
+    base = base or _read_shipped("base")
     for key in config.keys() - base.keys():
         raise UserError(f"There is no config key {prefix}{key}. {suggest(key, base)}")
     for key, default in base.items():
         config.setdefault(key, default)
+        if isinstance(default, dict) and not isinstance(config[key], dict):
+            raise UserError(f"{prefix}{key} is {config[key]!s:.200}, but must be a group of keys.")
         if isinstance(default, dict) and "fn" not in default:
-            _fill_from_base(config[key], default, f"{prefix}{key}.")
+            fill_from_base(config[key], default, f"{prefix}{key}.")
 
 
 def _parent_group(config: Config, key: str) -> dict[str, Any]:
@@ -152,6 +155,8 @@ def _override(config: Config, key: str, value: Any) -> None:
         raise UserError(f"There is no config key {key}. {suggest(name, group)}")
     if isinstance(value, Unparsed):
         value = parse(key, value, group.get(name))
+    elif isinstance(value, str) and properties(key).syntax == "names":
+        value = [value]
     group[name] = components.to_json(value)
 
 
@@ -165,7 +170,7 @@ def _scale_to_batch(config: Config) -> Config:
     factor = train["scale_to_batch"] / train["batch_size"]
     train["batch_size"], train["scale_to_batch"] = train["scale_to_batch"], None
     for key, steps in flatten(config).items():
-        if steps and key in KEYS and KEYS[key].counts_steps:
+        if steps and properties(key).counts_steps:
             set_value(config, key, max(round(steps / factor), 1))
     train["average_decay"] **= factor
     # SGD's learning rate grows with the batch, and that of Adam and its kin with the square root.

@@ -11,6 +11,9 @@ from detect.assemble.config import Config
 from detect.common import components, gcs
 from detect.common.progress import log
 from detect.data import Dataset, Samples, Splits, synthetic, trees
+from detect.data.holdout import Selection
+from detect.data.sources import open_source
+from detect.data.splits import given_splits
 from detect.data.trees import Taxonomy
 from detect.errors import UserError
 
@@ -24,32 +27,30 @@ class RunData(NamedTuple):
 
     @classmethod
     def of(cls, config: Config, dataset: Dataset) -> "RunData":
-        """Splits one source as the config asks."""
-        return cls(_choose_splits(config, [dataset]), dataset)
+        """Splits one source as the config asks, without looking at its pixels."""
+        return cls(_given_splits(config, [dataset], None, by_name=True), dataset)
+
+    def apply(self, selection: Selection) -> "RunData":
+        """Returns the data as `holdout.select` has divided it."""
+        return self._replace(splits=self.splits.apply(selection))
 
 
 def read_source(source: str | Path, **options: Any) -> Dataset:
-    """Like `data.read`, but also takes `drawn:` and gs:// sources, and logs what was repaired."""
-    if str(source).startswith(synthetic.SCHEME):
-        return synthetic.dataset(str(source))
-    if gcs.url_of(source):
-        source = gcs.local_with_neighbours(source)
-    if options.get("images"):
-        options["images"] = gcs.local(options["images"])
-    dataset = data.read(source, **options)
-    if findings := data.describe(data.check(dataset) | {"splits": {}}):
+    """Opens a source, and logs what was repaired or noticed."""
+    dataset = open_source(source, **options)
+    if findings := data.describe(data.check(dataset, overlap=False) | {"splits": {}}):
         log.info("In %s:\n%s", source, findings)
     return dataset
 
 
 def read_options(config: Config | None) -> dict[str, Any]:
     """Returns the arguments of `data.read` that a config sets."""
-    keys = ("classes", "size_mismatch", "skip_unreadable")
+    keys = ("classes", "size_mismatch", "skip_unreadable", "unlabelled")
     return {key: config["data"][key] for key in keys} if config else {}
 
 
 def read_data(config: Config) -> RunData:
-    """Reads and checks the config's sources, and chooses their splits."""
+    """Reads and checks the config's sources, with the splits that they give."""
     section = config["data"]
     if not section["sources"]:
         raise UserError(
@@ -58,7 +59,7 @@ def read_data(config: Config) -> RunData:
     options = read_options(config) | {"images": section["images"]}
     datasets = [read_source(source, **options) for source in section["sources"]]
     validation = section["validation"] and read_source(section["validation"], **options)
-    splits = _choose_splits(config, datasets, validation)
+    splits = _given_splits(config, datasets, validation, by_name=not compares_images(config))
     label_only = [_read_label_only(source, config) for source in section["label_sources"]]
     taxonomy = _read_taxonomy(config, splits.train, label_only)
     if taxonomy:
@@ -66,17 +67,11 @@ def read_data(config: Config) -> RunData:
     return RunData(_join(splits, label_only, taxonomy), datasets[0], taxonomy)
 
 
-def dataset_of_run(config: Config, split: str | None) -> Dataset:
-    """Returns a run's data with the splits that it used, or its source if only that has `split`."""
-    run_data = read_data(config)
-    splits = run_data.splits
-    used = {"train": splits.train, "val": splits.validation, "test": splits.test}
-    if split is None and not (splits.validation or splits.test):
-        raise UserError("This run had no validation or test images. Name some: --data=DIR.")
-    if split is None or used.get(split):
-        present = {name: samples for name, samples in used.items() if samples}
-        return Dataset(splits.train.classes, present, run_data.first_source.default_metric)
-    return run_data.first_source
+def compares_images(config: Config) -> bool:
+    """Whether a run looks for near-duplicates. Drawn images are known to have none."""
+    section = config["data"]
+    all_drawn = all(source.startswith(synthetic.SCHEME) for source in section["sources"])
+    return section["deduplicate"] and not all_drawn
 
 
 def trainable(config: Config, samples: Samples) -> Samples:
@@ -88,12 +83,12 @@ def trainable(config: Config, samples: Samples) -> Samples:
     return samples.take((np.diff(samples.offsets) > 0) | (samples.image_labels >= 0))
 
 
-def _choose_splits(
-    config: Config, datasets: list[Dataset], validation: Dataset | None = None
+def _given_splits(
+    config: Config, datasets: list[Dataset], validation: Dataset | None, by_name: bool
 ) -> Splits:
     keys = ("train_split", "val_split", "test_split", "holdout")
-    options = {key: config["data"][key] for key in keys}
-    return data.choose_splits(datasets, validation=validation, seed=config["seed"], **options)
+    options = {key: config["data"][key] for key in keys} | {"seed": config["seed"]}
+    return given_splits(datasets, validation=validation, by_name=by_name, **options)
 
 
 def _read_label_only(source: str, config: Config) -> Samples:
@@ -125,13 +120,13 @@ def _read_taxonomy(config: Config, train: Samples, label_only: list[Samples]) ->
 def _join(splits: Splits, label_only: list[Samples], taxonomy: Taxonomy | None) -> Splits:
     """Relabels the splits with the tree's nodes, and adds the label-only images to training."""
     parts = {"train": splits.train, "validation": splits.validation, "test": splits.test}
-    present = {name: samples for name, samples in parts.items() if samples}
+    present: dict[str, Any] = {name: samples for name, samples in parts.items() if samples}
     if taxonomy:
         present = {name: taxonomy.relabel(samples) for name, samples in present.items()}
-    description = splits.description
+    notes = splits.notes
     if label_only:
         train = Samples.concatenate([present["train"], *label_only])
         present = {name: part.with_classes(train.classes) for name, part in present.items()}
         present["train"] = train
-        description += f" Training also on {sum(map(len, label_only)):,} images with only a label."
-    return dataclasses.replace(splits, **present, description=description)
+        notes += (f"That includes {sum(map(len, label_only)):,} images with only a label.",)
+    return dataclasses.replace(splits, **present, notes=notes)

@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from detect.errors import UserError
 
+MAX_SCALE = 8
+
 
 class Rule(NamedTuple):
     """A check of a value, with the words that complete "but must be"."""
@@ -47,24 +49,37 @@ def _is_size(value: Any) -> bool:
     return all(map(_is_count, value)) if is_pair else _is_count(value)
 
 
+def _is_names(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
 def _is_range(value: Any) -> bool:
-    return len(value) == 2 and all(map(is_number, value)) and 0 < value[0] <= value[1]
+    is_pair = isinstance(value, list) and len(value) == 2 and all(map(is_number, value))
+    return is_pair and 0 < value[0] <= value[1] <= MAX_SCALE
 
 
 _COUNT = Rule(lambda x: x is None or _is_count(x), "a whole number, at least 1")
 _SIZE = Rule(lambda x: x is None or _is_size(x), "a side or (height, width) in pixels")
-_RANGE = Rule(lambda x: not x or _is_range(x), "empty, or a low and a high factor")
+_RANGE = Rule(
+    lambda x: not x or _is_range(x), f"empty, or a low and a high factor up to {MAX_SCALE}"
+)
+_NAMES = Rule(_is_names, "a list of names")
 _SEED = Rule(lambda x: type(x) is int and 0 <= x < 2**32, "a whole number from 0 to 2**32 - 1")
-_DECAY = Rule(lambda x: is_number(x) and 0 <= x < 1, "at least 0 and below 1")
+_FRACTION = Rule(lambda x: is_number(x) and 0 <= x < 1, "at least 0 and below 1")
 _POSITIVE = Rule(lambda x: x is None or (is_number(x) and x > 0), "above 0")
 _NOT_NEGATIVE = Rule(lambda x: is_number(x) and x >= 0, "a number, at least 0")
+_SYNTAX_RULES: dict[str | None, Rule] = {
+    "text": Rule(lambda x: x is None or isinstance(x, str), "text"),
+    "names": Rule(lambda x: x is None or _is_names(x), "a list of names"),
+}
 
 # Data may move, because a resumed run compares its content.
 KEYS = {
     "seed": Key(_SEED),
+    "pretrained": Key(Rule(lambda x: isinstance(x, str), "text")),
     "init": Key(syntax="text", is_path=True),
-    "data.sources": Key(is_path=True, may_change=True),
-    "data.label_sources": Key(is_path=True, may_change=True),
+    "data.sources": Key(_NAMES, is_path=True, may_change=True),
+    "data.label_sources": Key(_NAMES, is_path=True, may_change=True),
     "data.validation": Key(syntax="text", is_path=True, may_change=True),
     "data.images": Key(syntax="text", is_path=True, may_change=True),
     "data.tree": Key(syntax="text", is_path=True, may_change=True),
@@ -73,6 +88,8 @@ KEYS = {
     "data.val_split": Key(syntax="text"),
     "data.test_split": Key(syntax="text"),
     "data.classes": Key(syntax="names"),
+    "data.holdout": Key(_FRACTION),
+    "data.label_share": Key(_NOT_NEGATIVE),
     "data.canvas": Key(_COUNT),
     "data.max_boxes": Key(_COUNT),
     "data.keep_on_device": Key(may_change=True),
@@ -85,9 +102,10 @@ KEYS = {
     "train.micro_batches": Key(_COUNT, may_change=True),
     "train.multi_scale": Key(_RANGE),
     "train.clip_norm": Key(_NOT_NEGATIVE),
-    "train.average_decay": Key(_DECAY),
+    "train.average_decay": Key(_FRACTION),
     "train.freeze": Key(syntax="names"),
     "train.backbone_rate": Key(_POSITIVE),
+    "train.init_rate": Key(_POSITIVE),
     "train.platform": Key(syntax="text", may_change=True),
     "train.log_every": Key(_COUNT, may_change=True, counts_steps=True),
     "train.eval_every": Key(_COUNT, may_change=True, counts_steps=True),
@@ -107,5 +125,6 @@ def properties(key: str) -> Key:
 def check_values(values: Mapping[str, Any]) -> None:
     """Refuses the first value, by dotted key, that breaks its key's rule."""
     for key, value in values.items():
-        if (rule := properties(key).rule) and not rule.holds(value):
-            raise UserError(f"{key} is {value}, but must be {rule.description}.")
+        for rule in filter(None, [properties(key).rule, _SYNTAX_RULES.get(properties(key).syntax)]):
+            if not rule.holds(value):
+                raise UserError(f"{key} is {value!s:.200}, but must be {rule.description}.")

@@ -34,8 +34,10 @@ def parse(key: str, text: str, old: Any) -> Any:
         value = _split_names(text) if isinstance(old, list) else str(text)
     if syntax == "numbers" and isinstance(value, int | list | tuple):
         return components.to_json(value)
-    if isinstance(old, list) and isinstance(value, int | float | str):
+    if (syntax == "names" or isinstance(old, list)) and isinstance(value, int | float | str):
         value = [value]
+    if syntax == "names" and isinstance(value, list | tuple):
+        value = [str(name) for name in value]
     if is_number(old) and is_number(value) and float(value).is_integer():
         value = type(old)(value)
     if old is not None and value is not None and _describe_type(value) != _describe_type(old):

@@ -20,7 +20,7 @@ from detect.errors import UserError, suggest
 from detect.inference.evaluator import Evaluator
 from detect.inference.pipeline import Pipeline
 from detect.models import build
-from detect.models.spec import variable_shapes
+from detect.models.spec import check_image_size, variable_shapes
 from detect.models.transfer import PretrainedWeights, initialiser
 from detect.structures import Example, Loss, Size, Targets, Task, Tree
 
@@ -60,6 +60,7 @@ def build_task(
     model, loss_function = build(**config["model"]), components.bind(config["loss"])
     freeze, sizes = config["train"]["freeze"], training_sizes(config)
     for size in sizes:
+        check_image_size(size)
         model.check_size(size)
     if freeze:
         _check_freeze_patterns(freeze, variable_shapes(model)["params"])
@@ -70,9 +71,10 @@ def build_task(
         def image_loss(outputs: Tree, targets: Targets) -> Loss:
             return model.loss(loss_function, outputs, targets, size, images_seen)
 
-        images, targets, keys = augment_batch(config, keys, examples, size)
         frozen = {k: v for k, v in pytrees.flatten(stats).items() if pytrees.matches(k, freeze)}
-        outputs, stats = model.apply(params, stats, images, keys, pytrees.unflatten(frozen))
+        with devices.full_precision(devices.compute_dtype(config["train"]["precision"])):
+            images, targets, keys = augment_batch(config, keys, examples, size)
+            outputs, stats = model.apply(params, stats, images, keys, pytrees.unflatten(frozen))
         return jax.vmap(image_loss)(outputs, targets), stats
 
     loader = _build_loader(config, trainable(config, splits.train))
@@ -86,16 +88,17 @@ def build_task(
     )
 
 
-def build_plan(config: Config) -> Plan:
+def build_plan(config: Config, evaluate_start: bool = False) -> Plan:
     """Builds the settings that the engine trains with."""
     section, schedule = config["train"], components.bind(config["schedule"])
-    learning_rate = config["optimizer"]["learning_rate"]
+    learning_rate = config["optimizer"]["learning_rate"] * (section["init_rate"] or 1)
     same_name = {field: section[field] for field in section.keys() & Plan.__annotations__.keys()}
     return Plan(
         optimizer=components.bind(config["optimizer"]),
         schedule=lambda step: learning_rate * schedule(step, section["steps"]),
         learning_rate_factors={"backbone": factor} if (factor := section["backbone_rate"]) else {},
         seed=config["seed"],
+        evaluate_start=evaluate_start,
         select_by="top1" if config["eval"]["metric"] == "top1" else "map",
         **same_name,
     )

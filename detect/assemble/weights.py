@@ -1,6 +1,7 @@
 """The weights that a new run starts from."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from detect.assemble.config import Config, complete
 from detect.common import components, gcs
@@ -16,10 +17,40 @@ from detect.models.store import SavedModel
 from detect.models.transfer import PretrainedWeights
 
 
-def pretrained_weights(config: Config) -> PretrainedWeights | None:
-    """Loads the weights of `init`, or else those of a pretrained backbone, unless that is off."""
-    if saved := _saved_model(config):
-        arrays = saved.arrays
+class Start(NamedTuple):
+    """The saved model that a run starts from, and its local path."""
+
+    model: SavedModel
+    path: Path
+
+
+def load_start(config: Config) -> Start | None:
+    """Loads the model that `init` or `pretrained` names, unless that is a timm classifier."""
+    source = config["pretrained"]
+    if not config["init"] and (
+        source in ("auto", "none") or source.endswith(".safetensors") or _is_on_the_hub(source)
+    ):
+        return None
+    path = _existing(config["init"] or source)
+    if path.is_file():
+        return Start(read_foreign(path), path)
+    saved = store.load(path, trust=set(components.function_names(config)))
+    store.check(saved, path)
+    return Start(saved, path)
+
+
+def continues_model(config: Config, start: Start | None) -> bool:
+    """Whether the run goes on training a whole model, and not only its backbone."""
+    if not (start and config["init"]) or start.model.partial:
+        return False
+    spec = start.model.spec
+    return spec["fn"] == config["model"]["fn"] or (config["follow_init"] and _can_follow(spec))
+
+
+def pretrained_weights(config: Config, start: Start | None) -> PretrainedWeights | None:
+    """Returns the weights of `start`, or else a pretrained backbone's, unless that is off."""
+    if start:
+        saved, arrays = start.model, start.model.arrays
         if not config["init"] or saved.spec["fn"] != config["model"]["fn"]:
             arrays = {path: array for path, array in arrays.items() if "/backbone/" in path}
         name, outputs = config["init"] or config["pretrained"], build(**saved.spec).class_outputs
@@ -34,24 +65,23 @@ def pretrained_weights(config: Config) -> PretrainedWeights | None:
     return PretrainedWeights(source, read_backbone(path, config["model"].get("backbone", {})))
 
 
-def adapt_to_init(config: Config) -> Config:
+def adapt_to_init(config: Config, start: Start | None) -> Config:
     """Returns the config with what it must take from a saved model that it starts from.
 
     That is the input scaling that the weights expect and, with `follow_init`, the whole network.
     """
-    if not (saved := _saved_model(config)):
+    if not start:
         return config
-    theirs, ours = saved.spec, config["model"]
+    theirs, ours = start.model.spec, config["model"]
     if not (config["init"] and config["follow_init"]):
         return config | {"model": _with_input_scaling(ours, theirs)}
-    family = family_of(theirs)
-    if family.kind != "detector" or not family.loss or "tree" in family.loss_arguments:
+    if not _can_follow(theirs):
         log.info("The backbone is that of %s.", config["init"])
         return complete(config | {"model": ours | {"backbone": theirs["backbone"]}})
     log.info("The network and its anchors are those of %s.", config["init"])
     # A loss is made for one family, and for one way of placing a box's centre.
     if (theirs["fn"], theirs.get("centres")) != (ours["fn"], ours.get("centres")):
-        config = config | {"loss": {"fn": family.loss}}
+        config = config | {"loss": {"fn": family_of(theirs).loss}}
     image_size = ours["image_size"] or theirs["image_size"]
     return complete(config | {"model": theirs | {"image_size": image_size}})
 
@@ -73,17 +103,10 @@ def _with_input_scaling(ours: Spec, theirs: Spec) -> Spec:
     return ours | {"backbone": ours["backbone"] | expected}
 
 
-def _saved_model(config: Config) -> SavedModel | None:
-    """Loads the model that `init` or `pretrained` names, unless that is a timm classifier."""
-    source = config["pretrained"]
-    if not config["init"] and (
-        source in ("auto", "none") or source.endswith(".safetensors") or _is_on_the_hub(source)
-    ):
-        return None
-    path = _existing(config["init"] or source)
-    if path.is_file():
-        return read_foreign(path)
-    return store.load(path, trust=set(components.function_names(config)))
+def _can_follow(spec: Spec) -> bool:
+    """Whether a network can replace a config's: it is a detector whose usual loss needs no tree."""
+    family = family_of(spec)
+    return family.kind == "detector" and bool(family.loss) and "tree" not in family.loss_arguments
 
 
 def _is_on_the_hub(source: str) -> bool:

@@ -40,8 +40,9 @@ def execute(command: Callable[[], Outcome], *, as_json: bool) -> int:
     try:
         with process.command_line():
             outcome = command()
+            process.print_result(json.dumps(outcome.document) if as_json else outcome.text)
     except (UserError, OSError) as error:
-        return _fail(str(error), USER_ERROR)
+        return _fail(re.sub(r"^\[Errno \w+\] ", "", str(error)), USER_ERROR)
     except Stopped as stop:
         return int(stop.code or 0)
     except Exception as error:
@@ -53,8 +54,6 @@ def execute(command: Callable[[], Outcome], *, as_json: bool) -> int:
         return _fail(f"{lost} The same command resumes the run.", HOST_LOST)
     except KeyboardInterrupt:
         return _fail("interrupted.", INTERRUPTED)
-    # In one write, since the hosts of a cluster may share an unbuffered file.
-    sys.stdout.write((json.dumps(outcome.document) if as_json else outcome.text) + "\n")
     return outcome.status
 
 

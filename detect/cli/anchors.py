@@ -14,13 +14,20 @@ from detect.common.text import pluralise
 from detect.errors import UserError
 from detect.structures import as_size
 
-MAX_K_PLOTTED = 12
+DEFAULT_K, MAX_K_PLOTTED, MAX_K = 5, 12, 256
 
 
 def run(args: Namespace) -> Outcome:
     if not (args.config or args.data):
         raise UserError("Give --config=CONFIG to list its anchors, or --data=DATA to fit some.")
-    return _of_config(args) if args.config else _of_data(args)
+    if args.config and args.k is None:
+        return _of_config(args)
+    if not args.data:
+        raise UserError("-k fits anchors to data. Name it: --data=DATA.")
+    args.k = DEFAULT_K if args.k is None else args.k
+    if not 1 <= args.k <= MAX_K:
+        raise UserError(f"-k is {args.k}, but must be from 1 to {MAX_K}.")
+    return _of_data(args)
 
 
 def _of_config(args: Namespace) -> Outcome:

@@ -163,7 +163,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--data", help=DATA)
     images(add)
     add("--split", metavar="NAME", help="default: train, else the only one")
-    add("-k", type=int, default=5, metavar="N", help="how many to fit; default: 5")
+    add("-k", type=int, metavar="N", help="how many to fit; default: 5")
     add(
         "--distance",
         choices=["iou", "euclidean"],

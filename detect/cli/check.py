@@ -6,6 +6,7 @@ from typing import Any
 from detect import data
 from detect.cli import USER_ERROR, Outcome
 from detect.common.progress import log
+from detect.data.sources import open_source
 from detect.report import data_page, page
 
 
@@ -20,13 +21,15 @@ def run(args: Namespace) -> Outcome:
         config = assemble.load_config(args.config or "finetune", from_command_line(args.overrides))
         options = assemble.read_options(config)
     try:
-        dataset = data.read(args.data, images=args.images, **options)
+        dataset = open_source(args.data, images=args.images, **options)
     except data.Refused as refusal:
         dataset = refusal.dataset
     report, fit = data.check(dataset), ""
     if config and not report["errors"]:
         run_data = assemble.RunData.of(config, dataset)
-        report["fit"] = coverage(assemble.resolve(config, run_data), run_data.splits.train)
+        report["fit"] = coverage(
+            assemble.resolve(config, run_data, assemble.load_start(config)), run_data.splits.train
+        )
         fit = _describe(report["fit"])
     if args.report:
         page.save(args.report, data_page.render(dataset, report, fit))

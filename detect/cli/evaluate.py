@@ -5,6 +5,8 @@ from typing import Any
 
 from detect import data, metrics
 from detect.cli import Outcome, process
+from detect.common.text import pluralise
+from detect.data.sources import open_source
 from detect.errors import UserError
 
 
@@ -12,13 +14,16 @@ def run(args: Namespace) -> Outcome:
     if (args.model is None) == (args.detections is None):
         raise UserError("Give one thing to score: a MODEL, or --detections=PATH.")
     scores = _of_detections(args) if args.detections else _of_model(args)
-    return Outcome(scores, f"On {scores['split']}, by {metrics.describe(scores)}")
+    split = scores["split"]
+    if scores.get("left_out"):
+        split += f" (without {pluralise(scores['left_out'], 'image')} that it was trained on)"
+    return Outcome(scores, f"On {split}, by {metrics.describe(scores)}")
 
 
 def _of_detections(args: Namespace) -> dict[str, Any]:
     if args.data is None:
         raise UserError("Stored detections need their ground truth. Name it: --data=DATA.")
-    dataset = data.read(args.data, images=args.images, pixels=False)
+    dataset = open_source(args.data, images=args.images, pixels=False)
     name, truth = data.evaluation_split(dataset, args.split)
     results = data.read_detections(args.detections, truth)
     return metrics.score(args.metric or dataset.default_metric, truth, results) | {"split": name}

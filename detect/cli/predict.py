@@ -36,6 +36,9 @@ def run(args: Namespace) -> Outcome:
     if out:
         out.finish(collector.records)
         log.info("Drawn copies and the detections, as %s, are in %s.", args.format, args.out)
+        if out.corrected:
+            count = pluralise(len(out.corrected), "image")
+            log.info("Skipped there, to keep the labels that were corrected: %s.", count)
     return Outcome(
         collector.records, "\n".join(collector.lines), USER_ERROR if collector.failed else 0
     )

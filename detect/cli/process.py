@@ -11,11 +11,15 @@ import ctypes
 import gc
 import importlib
 import io
+import os
 import platform
+import re
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from detect.common import components
 from detect.common.progress import StderrHandler, log
@@ -43,6 +47,17 @@ def command_line() -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         log.propagate = propagated
+
+
+def print_result(text: str) -> None:
+    """Writes to standard output in one piece, since a cluster's hosts may share that file."""
+    try:
+        sys.stdout.write(text + "\n")
+        sys.stdout.flush()
+    except OSError:
+        # Python would try again as it exits, and end with a status of its own.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 def import_quickly(name: str) -> ModuleType:
@@ -97,8 +112,34 @@ def _cache_compilations() -> None:
         log.info("Compiled programs will not be kept: %s.", error)
         return
     jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_compilation_cache_max_size", COMPILATION_CACHE_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    _prune(folder)
+    show = warnings.showwarning
+
+    def drop_damaged_entry(message: Warning | str, *args: Any, **options: Any) -> None:
+        # JAX never replaces an entry that a kill has cut short, and only warns at every reading.
+        if damaged := re.match(r"Error reading persistent .*? for '(\w+)'", str(message)):
+            for entry in folder.glob(f"{damaged[1]}-*"):
+                entry.unlink(missing_ok=True)
+        else:
+            show(message, *args, **options)
+
+    warnings.showwarning = drop_damaged_entry
+
+
+def _prune(folder: Path) -> None:
+    """Deletes the entries that were used longest ago, down to the cache's limit.
+
+    JAX has its own limit, but with it one entry that a kill left incomplete fails all later writes.
+    """
+    with contextlib.suppress(OSError):  # Another process may be pruning too.
+        entries = {entry: entry.stat() for entry in folder.iterdir()}
+        excess = sum(status.st_size for status in entries.values()) - COMPILATION_CACHE_BYTES
+        for entry in sorted(entries, key=lambda entry: entries[entry].st_atime):
+            if excess <= 0:
+                break
+            entry.unlink()
+            excess -= entries[entry].st_size
 
 
 @contextlib.contextmanager

@@ -28,6 +28,8 @@ def run(args: Namespace) -> Outcome:
 def summary(finished: api.Run) -> str:
     """Formats a run's scores, and says where its model is."""
     scores, where = finished.scores, f"The model is in {finished.workdir / 'model'}."
+    if skipped := scores.get("skipped_steps"):
+        where = f"Steps that were not finite, and were skipped: {skipped:,}.\n{where}"
     if scores["split"] is None:
         return f"There were no validation or test images to score.\n{where}"
     return f"On {scores['split']}, by {metrics.describe(scores)}\n\n{where}"

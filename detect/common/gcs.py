@@ -238,4 +238,4 @@ class Mirror:
 
 
 def _is_private(name: str) -> bool:
-    return name in (LEASE_FILE, ".lock", ".probe") or name.endswith(".partial")
+    return name in (LEASE_FILE, ".lock", ".probe") or (name.startswith(".") and ".partial" in name)

@@ -14,6 +14,9 @@ from detect.data.resize import resize
 from detect.data.samples import Samples
 from detect.structures import Example, Targets
 
+MAX_BOXES = 2000
+"""Matching costs boxes times anchors, and in places the square of the boxes."""
+
 Cache = Callable[[np.ndarray], Callable[[np.ndarray], Any]]
 """Stores all the canvases, and returns a function that fetches rows of them."""
 
@@ -21,7 +24,7 @@ Cache = Callable[[np.ndarray], Callable[[np.ndarray], Any]]
 def box_capacity(samples: Samples) -> int:
     """Returns the box count to pad to: the maximum, unless an outlier would slow every batch."""
     counts = np.diff(samples.offsets)
-    return int(np.clip(counts.max(), 1, max(64, 2 * np.quantile(counts, 0.99))))
+    return int(np.clip(counts.max(), 1, np.clip(2 * np.quantile(counts, 0.99), 64, MAX_BOXES)))
 
 
 def padded_targets(

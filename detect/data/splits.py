@@ -2,15 +2,16 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import filterfalse
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detect.common.text import pluralise
 from detect.data.classes import join_classes
-from detect.data.duplicates import original_names, shared_images
+from detect.data.duplicates import Fingerprints, original_names
+from detect.data.holdout import Splits, describe_holdout, select
 from detect.data.names import UNSPLIT, role
 from detect.data.samples import Dataset, Samples
 from detect.errors import UserError, suggest
@@ -19,22 +20,23 @@ NONE = "none"
 HOLDOUT = "holdout"
 
 
-@dataclass(frozen=True)
-class Splits:
-    """The images of a run, with one shared class list."""
-
-    train: Samples
-    validation: Samples | None
-    test: Samples | None
-    description: str
-
-
 class _Part(NamedTuple):
     name: str
     samples: Samples
 
 
 def choose_splits(
+    datasets: Sequence[Dataset], *, holdout: float = 0.15, seed: int = 0, **names: Any
+) -> Splits:
+    """Makes the splits of a run: `given_splits`, and then `holdout.select` on their pixels."""
+    has_pixels = all(x.pictures for dataset in datasets for x in dataset.splits.values())
+    given = given_splits(datasets, holdout=holdout, seed=seed, by_name=not has_pixels, **names)
+    if not has_pixels:
+        return given
+    return given.apply(select(given, Fingerprints.of(given.pooled()), holdout, seed))
+
+
+def given_splits(
     datasets: Sequence[Dataset],
     *,
     validation: Dataset | None = None,
@@ -43,14 +45,15 @@ def choose_splits(
     test_split: str | None = None,
     holdout: float = 0.15,
     seed: int = 0,
+    by_name: bool = False,
 ) -> Splits:
-    """Joins sources into the splits of a run.
+    """Joins sources into splits, without looking at their pixels.
 
     A name may join several splits with `+`, and "none" turns validation or test off. By default
     each source gives its train, validation and test splits, and no training split also validates.
-    A split named test never validates. The fraction `holdout` of an unsplit source is held out,
-    unless `validation` or `val_split` is given. With `val_split="holdout"`, that fraction of every
-    source's training images is held out.
+    A split named test never validates. A holdout is needed if a source is unsplit and there is no
+    validation, or with `val_split="holdout"`. With `by_name` it is made here, from each such
+    source, by the images' names.
     """
     if not 0 <= holdout < 1:
         raise UserError(f"data.holdout is {holdout}, but must be at least 0 and below 1.")
@@ -67,7 +70,7 @@ def choose_splits(
         suffix = f" of {dataset.source}" if len(sources) > 1 else ""
         return [_Part(name + suffix, dataset.splits[name]) for name in dict.fromkeys(names)]
 
-    train, val, test = [], [], []
+    train, val, test, needs_holdout = [], [], [], False
     for dataset in datasets:
         train_names = _training_names(dataset, train_split)
         val_names = [] if validation else _evaluation_names(dataset, val_split, "val", train_names)
@@ -75,8 +78,10 @@ def choose_splits(
         train_parts = parts(dataset, train_names)
         unsplit = train_names == [UNSPLIT] or (len(dataset.splits) == 1 and not train_split)
         if force_holdout or (unsplit and holdout and not validation and not val_split):
-            train_parts, held_out = _hold_out(_join_parts(train_parts), holdout, seed)
-            val += held_out
+            needs_holdout = not by_name
+            if by_name:
+                train_parts, held_out = _hold_out_by_name(_join_parts(train_parts), holdout, seed)
+                val += held_out
         train += train_parts
         val += parts(dataset, filterfalse(_is_test, val_names))
         test += parts(dataset, [*test_names, *filter(_is_test, val_names)])
@@ -88,7 +93,9 @@ def choose_splits(
         test_names = _find(validation, test_split) if test_split else []
         val += parts(validation, filterfalse(_is_test, val_names))
         test += parts(validation, [*test_names, *filter(_is_test, val_names)])
-    return _assemble(train, val, test, join_classes(dataset.classes for dataset in sources))
+    splits = _assemble(train, val, test, join_classes(dataset.classes for dataset in sources))
+    unused = _unused([part for x in sources for part in parts(x, x.splits)], train + val + test)
+    return replace(splits, notes=unused, needs_holdout=needs_holdout)
 
 
 def evaluation_split(dataset: Dataset, name: str | None = None) -> tuple[str, Samples]:
@@ -182,8 +189,8 @@ def _join_parts(parts: list[_Part]) -> _Part:
     return _Part(" + ".join(names), Samples.concatenate(samples))
 
 
-def _hold_out(part: _Part, fraction: float, seed: int) -> tuple[list[_Part], list[_Part]]:
-    """Divides a part into training and validation. Copies of one image stay on the same side."""
+def _hold_out_by_name(part: _Part, fraction: float, seed: int) -> tuple[list[_Part], list[_Part]]:
+    """Divides a part into training and validation. Roboflow's copies stay on the same side."""
     samples = part.samples
     originals = original_names(samples)
     groups = [name or str(id_) for name, id_ in zip(originals, samples.ids, strict=True)]
@@ -195,7 +202,7 @@ def _hold_out(part: _Part, fraction: float, seed: int) -> tuple[list[_Part], lis
     mask = np.array([group in held_out for group in groups])
     return (
         [_Part(f"{1 - fraction:.0%} of {part.name}", samples.take(~mask))],
-        [_Part(f"the other {fraction:.0%}, held out with seed {seed}", samples.take(mask))],
+        [_Part(describe_holdout(fraction, seed), samples.take(mask))],
     )
 
 
@@ -208,17 +215,21 @@ def _assemble(
     train_set = join(train)
     if (train_set.difficult | train_set.crowd).all() and (train_set.image_labels < 0).all():
         cause = "only crowd regions and difficult boxes" if len(train_set.boxes) else "no boxes"
-        raise UserError(f"There is nothing to learn from {_describe(train)}: it has {cause}.")
+        raise UserError(f"There is nothing to learn from {_names(train)}: it has {cause}.")
     val_set, test_set = (join(parts) if parts else None for parts in (val, test))
-    text = f"Training on {_describe(train)}; validating on {_describe(val)}; "
-    text += f"testing on {_describe(test)}."
-    for name, samples in (("validation", val_set), ("test", test_set)):
-        if samples and (count := len(shared_images(train_set, samples))):
-            text += f" Of the {name} images, {count:,} are also trained on."
-    return Splits(train_set, val_set, test_set, text)
+    return Splits(train_set, val_set, test_set, (_names(train), _names(val), _names(test)))
 
 
-def _describe(parts: list[_Part]) -> str:
-    count = sum(len(part.samples) for part in parts)
-    names = " + ".join(part.name for part in parts)
-    return f"{names} ({pluralise(count, 'image')})" if parts else "nothing"
+def _names(parts: list[_Part]) -> str:
+    return " + ".join(part.name for part in parts)
+
+
+def _unused(available: list[_Part], used: list[_Part]) -> tuple[str, ...]:
+    """Returns a sentence that names the splits with images that no used split has, if any do."""
+    known = {str(x) for part in used for x in part.samples.pictures or part.samples.ids}
+    counts = {
+        name: sum(str(x) not in known for x in samples.pictures or samples.ids)
+        for name, samples in available
+    }
+    unused = [f"{name} ({pluralise(count, 'image')})" for name, count in counts.items() if count]
+    return (f"Not used: {', '.join(unused)}.",) if unused else ()

@@ -1,6 +1,7 @@
 """Reads and writes videos as RGB frames, with OpenCV's FFmpeg."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
@@ -66,16 +67,26 @@ def writing(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
     """Yields a function that appends an RGB frame to a new MP4 file. An odd side loses a pixel."""
     writer, codec = cv2.VideoWriter(), cv2.VideoWriter.fourcc(*"mp4v")
 
+    written = 0
+
     def add(frame: np.ndarray) -> None:
+        nonlocal written
         settings = cv2.CAP_FFMPEG, codec, fps, (frame.shape[1], frame.shape[0])
         if not writer.isOpened() and not writer.open(_ffmpeg_path(path), *settings):
             raise UserError(f"{path} cannot be written as MP4. Leave out --out, or choose another.")
         writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
+        written += 1
 
     try:
         yield add
     finally:
         writer.release()
+    # OpenCV reports no failed write. An MP4's index comes last, so a cut file has no frames.
+    capture = cv2.VideoCapture(_ffmpeg_path(path), cv2.CAP_FFMPEG)
+    stored = capture.get(cv2.CAP_PROP_FRAME_COUNT)
+    capture.release()
+    if stored < written:
+        raise OSError(errno.EIO, "the video was cut short; is the disk full?")
 
 
 def _ffmpeg_path(path: Path) -> str:

@@ -19,6 +19,7 @@ from detect.common.files import write_json
 from detect.common.progress import log
 from detect.engine.step import State
 from detect.errors import UserError
+from detect.structures import Weights
 
 RECORD_FILE = "record.json"
 LATEST_KEPT = 2
@@ -92,6 +93,24 @@ class Checkpoints:
             )
         return None
 
+    def best_weights(self, shapes: Weights) -> Weights | None:
+        """Reads the weights to ship, as the newest intact checkpoint names them, if they exist."""
+        records = ((step, self._verified_record(step)) for step in saved_steps(self._directory))
+        step, record = next((pair for pair in records if pair[1]), (0, None))
+        if record and record["best"]:
+            step = record["best"]["step"]
+        if not record or not self._verified_record(step):
+            return None
+        arrays = self._orbax.result().restore(self._directory / str(step) / "state")
+        fields = ("average.0", "average.1")
+        if not any(name.startswith(fields) for name in arrays):
+            fields = ("params", "stats")
+        params, stats = (
+            pytrees.replace(tree, {x: arrays[f"{field}.{_name(x)}"] for x in pytrees.flatten(tree)})
+            for field, tree in zip(fields, shapes, strict=True)
+        )
+        return params, stats
+
     def _write(self, state: State, best: Best | None, then: Callable[[], None]) -> None:
         step = int(state.step)
         folder = self._directory / str(step)
@@ -118,9 +137,11 @@ class Checkpoints:
         folder = self._directory / str(step)
         try:
             record = json.loads((folder / RECORD_FILE).read_bytes())
-        except ValueError:
+        except (ValueError, OSError):
             return None
-        if record.pop("checksum", None) != _checksum_of_json(record):
+        if not isinstance(record, dict) or record.pop("checksum", None) != _checksum_of_json(
+            record
+        ):
             return None
         intact = record["checksums"].items() <= _checksums(folder / "state").items()
         return record if intact else None

@@ -1,5 +1,6 @@
 """Devices: pmap, the layout of a batch, and precision."""
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable
@@ -34,6 +35,12 @@ def compute_dtype(precision: str = "auto") -> np.dtype:
     if precision == "auto":
         precision = "bfloat16" if is_accelerator() else "float32"
     return jnp.dtype(precision)
+
+
+def full_precision(dtype: np.dtype) -> contextlib.AbstractContextManager:
+    """Makes float32 products that are traced in the block float32, and not TF32 or bfloat16."""
+    is_float32 = dtype == jnp.float32
+    return jax.default_matmul_precision("highest") if is_float32 else contextlib.nullcontext()
 
 
 def announce(dtype: np.dtype, required_platform: str | None = None) -> None:

@@ -26,6 +26,7 @@ from detect.structures import Task, Tree
 STEPS_IN_FLIGHT = 3
 """The host runs this far ahead of the device: enough to keep it busy, and no more."""
 MAX_SKIPPED_IN_A_ROW = 10
+MAX_SKIPPED_SHARE, SKIPS_ALWAYS_ALLOWED = 0.05, 2
 SIZES_LOOKED_AHEAD = 1000
 
 
@@ -43,9 +44,10 @@ def fit(task: Task, plan: Plan, workdir: Path, publish: Publish | None = None) -
         steps = range(int(restored.step) if restored else 0, plan.steps)
         stepper = stack.enter_context(contextlib.closing(_Stepper(task, plan, shapes, steps)))
         if restored is None:
-            restored = hosts.arrays_from_leader(
-                _first_state(task, plan) if hosts.is_leader() else shapes
-            )
+            first = jax.device_get(_first_state(task, plan)) if hosts.is_leader() else shapes
+            restored = hosts.arrays_from_leader(first)
+            if plan.evaluate_start and task.evaluate:
+                recorder.record_start(task.evaluate(*restored.weights), restored)
         state, restored = devices.replicate(jax.device_get(restored)), None
         listener = SignalListener(60 * plan.checkpoint_minutes)
         stack.enter_context(listener.catching_signals())
@@ -58,8 +60,9 @@ def fit(task: Task, plan: Plan, workdir: Path, publish: Publish | None = None) -
             if not (saving or _due(step, plan.log_every, plan) or index == 0):
                 continue
 
-            scalars = _fetch(state, measurements) | stepper.speed()
-            _stop_if_diverged(task, index, stepper.positions, state, scalars)
+            stepper.note_skips(index, measurements.scalars["skipped_steps"])
+            scalars = _fetch(measurements) | stepper.speed()
+            _stop_if_diverged(task, plan, index, stepper.positions, state, scalars)
             on_host = devices.first_replica(state) if saving else None
             scores = {}
             if evaluating and task.evaluate and on_host:
@@ -101,7 +104,8 @@ class _Stepper:
         sizes = dict.fromkeys(map(task.size, [*steps[:SIZES_LOOKED_AHEAD], *steps[-1:]]))
         self._compiling = {size: self._compiler.submit(compile_for, size) for size in sizes}
         self._batches = prefetch_map(batch, steps, workers=2, depth=4)
-        self._in_flight: deque[jax.Array] = deque(maxlen=STEPS_IN_FLIGHT)
+        self._in_flight: deque[tuple[int, jax.Array]] = deque(maxlen=STEPS_IN_FLIGHT)
+        self._has_warned = False
         self.restart_clock()
 
     def advance(self, state: State, index: int) -> tuple[State, Measurements]:
@@ -112,10 +116,16 @@ class _Stepper:
         examples = next(self._batches)
         self._waited += time.perf_counter() - asked
         state, measurements = self._step(state, examples, self._placed, size)
-        self._in_flight.append(measurements.scalars["loss"])
-        self._in_flight[0].block_until_ready()
+        self._in_flight.append((index, measurements.scalars["skipped_steps"]))
+        self.note_skips(*self._in_flight[0])  # This waits for the oldest step in flight.
         self._steps += 1
         return state, measurements
+
+    def note_skips(self, index: int, skipped: jax.Array) -> None:
+        """Warns once, as soon as a step is known to have been skipped."""
+        if np.asarray(skipped.addressable_data(0)).item() and not self._has_warned:
+            log.warning("By step %d, a step was not finite and was skipped.", index + 1)
+            self._has_warned = True
 
     def restart_clock(self) -> None:
         self._began, self._waited, self._steps = time.perf_counter(), 0.0, 0
@@ -141,25 +151,33 @@ def _due(step: int, every: int, plan: Plan) -> bool:
     return step % every == 0 or step == plan.steps
 
 
-def _fetch(state: State, measurements: Measurements) -> dict[str, Any]:
-    scalars = devices.first_replica(measurements.scalars | {"skipped_steps": state.skipped})
+def _fetch(measurements: Measurements) -> dict[str, Any]:
+    scalars = devices.first_replica(measurements.scalars)
     return {name: x.item() for name, x in scalars.items()}
 
 
 def _stop_if_diverged(
-    task: Task, index: int, positions: np.ndarray, state: State, scalars: dict[str, float]
+    task: Task, plan: Plan, index: int, positions: np.ndarray, state: State, scalars: dict[str, Any]
 ) -> None:
-    in_a_row = int(devices.first_replica(state.skipped_in_a_row))
-    if in_a_row < min(MAX_SKIPPED_IN_A_ROW, index + 1) or index == 0:
-        return
-    not_finite = [name for name, value in scalars.items() if not math.isfinite(value)]
-    names = task.describe(index, positions.ravel()) if task.describe else []
-    raise Diverged(
-        f"Training stopped at step {index + 1}: the last {in_a_row} steps were not finite and were "
-        f"not applied. Not finite: {', '.join(not_finite) or 'the batch statistics'}. Lower "
-        "optimizer.learning_rate, or set train.clip_norm."
-        + (f" The last batch held: {', '.join(names)}." if names else "")
-    )
+    """Ends a run whose latest steps were all skipped, or that has skipped too many in all."""
+    in_a_row, skipped = int(devices.first_replica(state.skipped_in_a_row)), scalars["skipped_steps"]
+    if in_a_row >= min(MAX_SKIPPED_IN_A_ROW, max(index + 1, 2), plan.steps):
+        not_finite = [name for name, value in scalars.items() if not math.isfinite(value)]
+        names = task.describe(index, positions.ravel()) if task.describe else []
+        raise Diverged(
+            f"Training stopped at step {index + 1}: the last {in_a_row} steps were not finite and "
+            f"were not applied. Not finite: {', '.join(not_finite) or 'the batch statistics'}. "
+            "Lower optimizer.learning_rate, or set train.clip_norm."
+            + (f" The last batch held: {', '.join(names)}." if names else "")
+        )
+    # During a streak, the message above is about to say more.
+    too_many = skipped > max(MAX_SKIPPED_SHARE * plan.steps, SKIPS_ALWAYS_ALLOWED)
+    if too_many and (not in_a_row or index + 1 == plan.steps):
+        raise Diverged(
+            f"Training stopped at step {index + 1}: {skipped} steps were not finite and were "
+            f"skipped, which is over {MAX_SKIPPED_SHARE:.0%} of the run. Look for images on which "
+            "the loss or its gradient is NaN, or lower optimizer.learning_rate."
+        )
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ class Plan:
 
     Attributes:
         optimizer: Called with `learning_rate=schedule`.
-        schedule: The learning rate after a number of updates.
+        schedule: The learning rate after a number of steps.
         steps: The length of the run.
         batch_size: Examples in a step, over all devices and micro-batches.
         micro_batches: Parts of a batch that are differentiated one after the other.
@@ -29,6 +29,7 @@ class Plan:
         checkpoint_minutes: A checkpoint is also taken after this long without one, unless 0.
         deterministic: Whether a GPU must give the same bits each time, at some cost in speed.
         select_by: The score whose highest value marks the best checkpoint.
+        evaluate_start: Whether the first weights are scored too, and can stay the best.
     """
 
     optimizer: Callable[..., optax.GradientTransformation]
@@ -47,3 +48,4 @@ class Plan:
     checkpoint_minutes: float = 0.0
     deterministic: bool = False
     select_by: str = "score"
+    evaluate_start: bool = False

@@ -1,5 +1,6 @@
 """Writes all that training leaves behind: logs, checkpoints and the best weights."""
 
+import contextlib
 import functools
 import json
 import math
@@ -39,7 +40,7 @@ class Recorder:
         """Returns the newest intact checkpoint's state on every host, or None at the very start."""
         state = shapes
 
-        def restore() -> tuple[int, Best | None]:
+        def restore() -> tuple[bool, Best | None]:
             nonlocal state
             assert self._checkpoints
             step, best = 0, None
@@ -48,11 +49,17 @@ class Recorder:
                 step = int(state.step)
                 self._publish_if_best(state, best)  # A kill may have come just before it.
             self._logs = _Logs(self._workdir, step, self._plan.steps)
-            return step, best
+            return bool(restored), best
 
-        step, best = hosts.from_leader(restore)
+        was_restored, best = hosts.from_leader(restore)
         self.best = Best(*best) if best else None
-        return hosts.arrays_from_leader(state) if step else None
+        return hosts.arrays_from_leader(state) if was_restored else None
+
+    def record_start(self, scores: dict[str, Any], state: State) -> None:
+        """Saves the state before the first step as the best so far."""
+        key, self.best = self._plan.select_by, Best(0, scores)
+        log.info("The starting model's %s is %.4f.", key, scores[key])
+        self._save(state)
 
     def record(
         self,
@@ -66,13 +73,13 @@ class Recorder:
         key = self._plan.select_by
         if scores and (self.best is None or scores[key] >= self.best.scores[key]):
             self.best = Best(step, scores)
+        if scores and self.best:
+            scores = scores | {"best_step": self.best.step}
         if self._logs and self._checkpoints:
             self._checkpoints.wait(block=False)
             self._logs.write(step, scalars, scores, jax.device_get(histograms))
-            if state is not None:
-                self._logs.flush()
-                publish = functools.partial(self._publish_if_best, state, self.best)
-                self._checkpoints.save(state, self.best, publish)
+        if state is not None:
+            self._save(state)
 
     def close(self) -> None:
         """Waits until everything is written."""
@@ -80,6 +87,12 @@ class Recorder:
             self._logs.close()
         if self._checkpoints:
             self._checkpoints.close()
+
+    def _save(self, state: State) -> None:
+        if self._logs and self._checkpoints:
+            self._logs.flush()
+            publish = functools.partial(self._publish_if_best, state, self.best)
+            self._checkpoints.save(state, self.best, publish)
 
     def _publish_if_best(self, state: State, best: Best | None) -> None:
         if self._publish:
@@ -115,7 +128,7 @@ class _Logs:
             file.write(_json_line(entry))
 
         for name, value in entry.items():
-            if isinstance(value, float):
+            if isinstance(value, int | float) and name != "step":
                 self._events.add_scalar(name, value, step)
         for name, values in histograms.items():
             if (finite := values[np.isfinite(values)]).size:
@@ -125,6 +138,8 @@ class _Logs:
         shown += [
             f"{name} {value:.4f}" for name, value in scores.items() if isinstance(value, float)
         ]
+        if scalars["skipped_steps"]:
+            shown.append(f"{scalars['skipped_steps']} skipped")
         log.info("step %d of %d: %s", step, self._steps, ", ".join(shown))
 
     def flush(self) -> None:
@@ -137,10 +152,15 @@ class _Logs:
 
 
 def read_metrics(workdir: Path) -> list[dict[str, Any]]:
-    """Reads metrics.jsonl, without a last line that was cut short or is still being written."""
-    path = workdir / METRICS_FILE
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return [json.loads(line) for line in lines]
+    """Reads metrics.jsonl, without the lines that are damaged or still being written."""
+    path, entries = workdir / METRICS_FILE, []
+    for line in path.read_bytes().split(b"\n")[:-1] if path.exists() else []:
+        with contextlib.suppress(ValueError, RecursionError):
+            # After a power cut, a file can have NULs in the place of its last writes.
+            entry = json.loads(line.rpartition(b"\0")[2])
+            if isinstance(entry, dict) and isinstance(entry.get("step"), int):
+                entries.append(entry)
+    return entries
 
 
 def _json_line(entry: Mapping[str, Any]) -> bytes:

@@ -40,8 +40,9 @@ class Measurements(NamedTuple):
     histograms: dict[str, Array]
 
 
-def _optimizer(plan: Plan, params: Tree) -> optax.GradientTransformation:
-    optimizer = plan.optimizer(learning_rate=plan.schedule)
+def _optimizer(plan: Plan, params: Tree, skipped: Array | int = 0) -> optax.GradientTransformation:
+    # optax counts only the updates that were applied.
+    optimizer = plan.optimizer(learning_rate=lambda updates: plan.schedule(updates + skipped))
     return optax.selective_transform(optimizer, freeze_mask=pytrees.mask(params, plan.freeze))
 
 
@@ -70,18 +71,20 @@ def train_step(
     grads, terms = jax.tree.map(lambda x: x / jnp.maximum(count, 1), (grads, terms))
     loss, norm = sum(terms.values()), optax.tree.norm(grads)
     finite = jnp.isfinite(jnp.hstack([loss, norm, *map(jnp.ravel, jax.tree.leaves(stats))])).all()
-    learning_rate = plan.schedule(state.step - state.skipped)
+    learning_rate = plan.schedule(state.step)
     state = devices.cond(
         finite, lambda old: _applied(plan, old, grads, norm, stats), _skipped, state
     )
     scalars = {"loss": loss, **terms, "gradient_norm": norm, "learning_rate": learning_rate}
+    scalars["skipped_steps"] = state.skipped
     return state._replace(step=state.step + 1), Measurements(scalars, histograms)
 
 
 def _applied(plan: Plan, state: State, grads: Tree, norm: Array, stats: Tree) -> State:
     if plan.clip_norm:
         grads = optax.tree.scale(plan.clip_norm / jnp.maximum(norm, plan.clip_norm), grads)
-    updates, optimizer = _optimizer(plan, state.params).update(grads, state.optimizer, state.params)
+    transform = _optimizer(plan, state.params, state.skipped)
+    updates, optimizer = transform.update(grads, state.optimizer, state.params)
     for pattern, factor in plan.learning_rate_factors.items():
         scaled = optax.masked(optax.scale(factor), pytrees.mask(updates, [pattern]))
         updates, _ = scaled.update(updates, scaled.init(updates))

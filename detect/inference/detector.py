@@ -20,7 +20,7 @@ from detect.engine import devices
 from detect.errors import UserError
 from detect.inference import tiling
 from detect.inference.batching import BATCH_ON_ACCELERATOR, map_batches
-from detect.inference.pipeline import Pipeline, to_pixels
+from detect.inference.pipeline import Pipeline, PixelDetections, to_pixels
 from detect.inference.prediction import Prediction
 from detect.models import store
 from detect.structures import Detections, Size, Tree, Weights
@@ -37,10 +37,11 @@ class _Job:
 
     image: Any
     size: Size
-    inputs: Sequence[np.ndarray]
-    placements: Sequence[Placement]
     tiles: list[tiling.Tile]
     error: UserError | None
+
+
+_Input = tuple[_Job, np.ndarray, Placement]
 
 
 class Detector:
@@ -89,39 +90,50 @@ class Detector:
         """Yields each image's prediction, or the error that says why it cannot be read."""
         if not 0 <= threshold <= 1:
             raise UserError(f"The threshold is {threshold}, but scores run from 0 to 1.")
-        jobs, upcoming = itertools.tee(self._jobs(images, tile))
-        results = self._run((one for job in upcoming for one in job.inputs), threshold)
-        for job in jobs:
-            parts = [to_pixels(next(results), placement) for placement in job.placements]
-            if job.error:
-                yield job.error
-                continue
-            nms = self.pipeline.nms
-            boxes, scores, ids = tiling.merge(job.tiles, parts, nms) if len(parts) > 1 else parts[0]
-            labels = [self.classes[i] for i in ids.tolist()]
-            yield Prediction(boxes, scores, ids, labels, job.image, job.size)
+        inputs, upcoming = itertools.tee(self._inputs(images, tile))
+        results = self._run((pixels for _, pixels, _ in upcoming), threshold)
+        parts = []
+        for (job, _, placement), detections in zip(inputs, results, strict=False):
+            parts.append(to_pixels(detections, placement))
+            if len(parts) >= len(job.tiles):
+                yield job.error or self._prediction(job, parts)
+                parts = []
 
-    def _jobs(self, images: Iterable[Any], tile: bool) -> Iterator[_Job]:
-        """Decodes and resizes the images, on other threads if there are several."""
-        prepare = functools.partial(self._prepare, tile=tile)
+    def _inputs(self, images: Iterable[Any], tile: bool) -> Iterator[_Input]:
+        """Decodes and resizes the images, on other threads if there are several or many tiles."""
+
+        def prepare(view: tuple[_Job, np.ndarray]) -> _Input:
+            return view[0], *self.pipeline.preprocess(view[1])
+
+        def prepare_whole(image: Any) -> _Input:
+            return prepare(next(self._views(image, tile=False)))
+
+        if tile:  # Only one image, and a few of its tiles, are in memory at a time.
+            return prefetch_map(prepare, (x for image in images for x in self._views(image, tile)))
         if operator.length_hint(images) == 1:
-            return map(prepare, images)
-        if devices.is_accelerator() and not tile:
+            return map(prepare_whole, images)
+        if devices.is_accelerator():
             groups = chunks(images, IMAGES_PER_TASK)
-            prepared = prefetch_map(lambda group: [*map(prepare, group)], groups, depth=CORES)
+            prepared = prefetch_map(lambda group: [*map(prepare_whole, group)], groups, depth=CORES)
             return itertools.chain.from_iterable(prepared)
-        return prefetch_map(prepare, images, depth=2)
+        return prefetch_map(prepare_whole, images, depth=2)
 
-    def _prepare(self, image: Any, tile: bool) -> _Job:
+    def _views(self, image: Any, tile: bool) -> Iterator[tuple[_Job, np.ndarray]]:
+        """Yields the pixels of each tile of an image, or else all of them."""
         try:
             pixels, error = data.decode(image), None
         except UserError as unreadable:  # A blank image keeps its place in the batch.
             pixels, error = np.zeros((1, 1, 3), np.uint8), unreadable
         size = pixels.shape[0], pixels.shape[1]
-        tiles = tiling.tiles(size, self.pipeline.size) if tile else []
-        views = [one.crop(pixels) for one in tiles] or [pixels]
-        inputs, placements = zip(*map(self.pipeline.preprocess, views), strict=True)
-        return _Job(image, size, inputs, placements, tiles, error)
+        job = _Job(image, size, tiling.tiles(size, self.pipeline.size) if tile else [], error)
+        for view in [one.crop(pixels) for one in job.tiles] or [pixels]:
+            yield job, view
+
+    def _prediction(self, job: _Job, parts: list[PixelDetections]) -> Prediction:
+        nms = self.pipeline.nms
+        boxes, scores, ids = tiling.merge(job.tiles, parts, nms) if len(parts) > 1 else parts[0]
+        labels = [self.classes[i] for i in ids.tolist()]
+        return Prediction(boxes, scores, ids, labels, job.image, job.size)
 
     def _run(self, inputs: Iterator[np.ndarray], threshold: float) -> Iterator[Detections]:
         """Yields each input's detections. There are two batch sizes, so at most two programs."""

@@ -9,8 +9,9 @@ from jaxtyping import Array, UInt8
 
 from detect import data, ops
 from detect.data.resize import LETTERBOX_GREY, Placement, preprocess
+from detect.engine.devices import full_precision
 from detect.models import build
-from detect.models.spec import Spec
+from detect.models.spec import Spec, check_image_size, check_spec
 from detect.structures import Detections, Model, Size, Tree, Weights, as_size
 
 Candidates = tuple[Array, Array, Array | None]
@@ -34,6 +35,8 @@ class Pipeline(NamedTuple):
     @classmethod
     def of(cls, spec: Spec, dtype: np.dtype, image_size: int | Sequence[int] | None) -> "Pipeline":
         """Builds the pipeline of a spec, by default at the size that it was trained at."""
+        check_spec(spec)
+        check_image_size(image_size or spec["image_size"])
         model, size = build(**spec), as_size(image_size or spec["image_size"])
         model.check_size(size)
         return cls(spec, model, size, dtype)
@@ -53,7 +56,8 @@ class Pipeline(NamedTuple):
 
     def outputs(self, weights: Weights, images: UInt8[Array, "n h w 3"]) -> Tree:
         """Runs the network."""
-        return self.model.apply(*weights, images.astype(self.dtype))[0]
+        with full_precision(self.dtype):
+            return self.model.apply(*weights, images.astype(self.dtype))[0]
 
     def decode(self, outputs: Tree) -> Candidates:
         """Turns the network's outputs into boxes and scores."""

@@ -10,6 +10,7 @@
 No drawn copy has the stem of a label file, so none is ever taken for its image.
 """
 
+import filecmp
 import itertools
 import json
 import shutil
@@ -24,10 +25,10 @@ from PIL import Image
 
 from detect import data
 from detect.common.concurrency import prefetch_map
+from detect.common.outputs import PREDICTIONS, Manifest
 from detect.data import videos, writers
 from detect.data.names import is_image
 from detect.errors import UserError
-from detect.inference.manifest import Manifest
 from detect.inference.prediction import Prediction
 
 DRAWN = ".drawn"
@@ -42,7 +43,11 @@ JPEG_QUALITY = 95
 
 
 class PredictionWriter:
-    """Writes predictions as they arrive, and never replaces an input or anyone else's file."""
+    """Writes predictions as they arrive, and never replaces an input or anyone else's file.
+
+    Attributes:
+        corrected: The stems of the images that were skipped, because their labels were edited.
+    """
 
     def __init__(
         self, folder: Path, format: str, classes: Sequence[str], inputs: Sequence[Path]
@@ -50,7 +55,8 @@ class PredictionWriter:
         """Refuses a folder that cannot take these results, before any work is done."""
         if folder.resolve() in {path.parent.resolve() for path in inputs}:
             raise UserError(f"--out={folder} holds files that are being read. Choose another.")
-        self._manifest, self._format, self._classes = Manifest(folder, inputs), format, classes
+        self._manifest = Manifest(folder, PREDICTIONS, inputs)
+        self._format, self._classes = format, classes
         self._labelled: list[writers.Labelled] = []
         data_yaml = writers.yolo_data_yaml(classes, IMAGES) if format == "yolo" else None
         for name in SHARED_FILES[format]:
@@ -59,11 +65,18 @@ class PredictionWriter:
         if data_yaml:
             self._manifest.write(DATA_YAML_FILE, data_yaml)
 
+        self.corrected: set[str] = set()
+        self._edited: dict[str, str | None] = {}  # The source of each edited label file.
         self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
         self._owners: dict[str, set[str | None]] = defaultdict(set, {x: {None} for x in RESERVED})
         for subfolder in (folder / name for name in ("", IMAGES, *LABELS.values())):
             for path in filter(lambda path: not path.is_dir(), subfolder.glob("*")):
-                source = self._manifest.sources.get(path.relative_to(folder).as_posix())
+                name = path.relative_to(folder).as_posix()
+                source = self._manifest.sources.get(name)
+                if name in self._manifest.changed and subfolder.name == LABELS.get(format):
+                    self._edited[path.stem] = source
+                elif name in self._manifest.changed:
+                    source = None
                 self._owners[_normalise(path.stem.removesuffix(DRAWN))].add(source)
 
     def images(self, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
@@ -71,6 +84,8 @@ class PredictionWriter:
 
         def write(item: tuple[Prediction, str, str]) -> Prediction:
             prediction, stem, source = item
+            if stem in self.corrected:
+                return prediction
             suffix = ".png" if prediction.image.suffix.lower() == ".png" else ".jpg"
             with self._manifest.writing(stem + DRAWN + suffix, source) as path:
                 prediction.draw().save(path, quality=JPEG_QUALITY)
@@ -118,7 +133,7 @@ class PredictionWriter:
         for format, subfolder in LABELS.items():
             if subfolder in subfolders and format != self._format:
                 raise UserError(f"{folder} holds results as {format}. Choose another --out.")
-        has_yaml = data_yaml and DATA_YAML_FILE in written
+        has_yaml = data_yaml and self._manifest.is_replaceable(DATA_YAML_FILE)
         if has_yaml and (folder / DATA_YAML_FILE).read_bytes() != data_yaml:
             raise UserError(f"{folder} holds results with other classes. Choose another --out.")
 
@@ -127,23 +142,36 @@ class PredictionWriter:
         tail = "" if frame is None else f"-{frame:06d}"
         stem = preferred = _safe_stem(path.stem) + tail
         source = f"{path.resolve()}{tail}"
-        while self._owners[_normalise(stem)] - {source}:
+        while True:
+            if self._is_corrected(stem, source, path):
+                self.corrected.add(stem)
+                return stem, source
+            if self._owners[_normalise(stem)] <= {source}:
+                break
             stem = f"{preferred}-{next(self._numbers[preferred])}"
         self._owners[_normalise(stem)].add(source)
         return stem, source
 
+    def _is_corrected(self, stem: str, source: str, path: Path) -> bool:
+        """Whether the stem's labels were edited, and are of this input, even one that has moved."""
+        if stem not in self._edited:
+            return False
+        copy = self._manifest.folder / IMAGES / f"{stem}{path.suffix}"
+        return self._edited[stem] == source or (copy.is_file() and filecmp.cmp(copy, path, False))
+
     def _annotate(self, prediction: Prediction, stem: str, source: str) -> None:
         """For a format with one file for each image, writes that file and the undrawn image."""
-        if self._format not in LABELS:
+        if self._format not in LABELS or stem in self.corrected:
             return
         copied = isinstance(prediction.image, Path) and is_image(prediction.image)
         suffix = prediction.image.suffix if copied else ".jpg"
-        with self._manifest.writing(f"{IMAGES}/{stem}{suffix}", source) as path:
+        image_name = f"{IMAGES}/{stem}{suffix}"
+        with self._manifest.writing(image_name, source) as path:
             if copied:
                 shutil.copyfile(prediction.image, path)
             else:
                 Image.fromarray(data.decode(prediction.image)).save(path, quality=JPEG_QUALITY)
-        labelled, name = _labelled(prediction, path), f"{LABELS[self._format]}/{stem}"
+        labelled, name = _labelled(prediction, Path(image_name)), f"{LABELS[self._format]}/{stem}"
         if self._format == "yolo":
             self._manifest.write(f"{name}.txt", writers.yolo_text(labelled), source)
         else:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from detect.common import pytrees
-from detect.common.files import write_atomic
+from detect.common.outputs import write_outputs
 from detect.data import decode, synthetic
 from detect.data.resize import resize as stretch
 from detect.errors import UserError, suggest
@@ -43,10 +43,11 @@ def import_model(
     resize: str | None = None,
 ) -> SavedModel:
     """Writes another framework's weights as the model directory `out`, which must hold no model."""
-    if (out / store.SPEC_FILE).exists() or (out / store.WEIGHTS_FILE).exists():
-        raise UserError(f"{out} already holds a model. Delete it, or choose another --out.")
+    taken = (store.SPEC_FILE, store.WEIGHTS_FILE, store.FOLDER_IN_RUN, "config.json")
+    if any((out / name).exists() for name in taken):
+        raise UserError(f"{out} already holds a model or a run. Choose another --out.")
     saved = read_foreign(weights, cfg, names, resize)
-    store.save(out, *saved)
+    store.save(out, saved.spec, *saved.weights, saved.partial)
     return saved
 
 
@@ -60,7 +61,7 @@ def export_model(
 ) -> list[Path]:
     """Exports a model for another runtime, checks that both agree, and returns the files.
 
-    `out` is a file or a folder. Only a file named *.onnx or *.stablehlo is ever replaced.
+    `out` is a file or a folder. Only an earlier export in the same format is ever replaced.
     """
     if format not in FORMATS:
         raise UserError(f"There is no format {format!r}. {suggest(format, FORMATS)}")
@@ -74,11 +75,7 @@ def export_model(
             path = out / f"model.{format}" if out.is_dir() else out
             runtime = importlib.import_module(f"detect.interop.{format}")
             files = {path: _verified_export(runtime, pipeline, saved.weights)}
-    for path, content in files.items():
-        if path.exists() and path.suffix != f".{format}" and path.read_bytes() != content:
-            raise UserError(f"{path} would be overwritten. Delete it, or choose another --out.")
-    for path, content in files.items():
-        write_atomic(path, content)
+    write_outputs(files, f"an export to {format}")
     return list(files)
 
 

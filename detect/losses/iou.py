@@ -29,6 +29,7 @@ def iou_loss(
     object_weight: float = 5.0,
     noobject_weight: float = 1.0,
     ignore_iou: float = 0.6,
+    class_loss: Callable[[Array, Array], Array] = cross_entropy,
 ) -> Loss:
     """Computes a variant of `yolov2_loss` with several anchors per object and an IoU box loss.
 
@@ -57,7 +58,7 @@ def iou_loss(
     parts = {
         "box_loss": (box_weight, positive, box_error),
         "object_loss": (object_weight / 2, positive, object_error),
-        "class_loss": (1.0, positive, cross_entropy(flat[:, 5:], targets.labels[index])),
+        "class_loss": (1.0, positive, class_loss(flat[:, 5:], targets.labels[index])),
         "noobject_loss": (noobject_weight / 2, ~positive & ~ignored, jnp.square(objectness)),
     }
     return Loss(weighted_sums(parts), positive.sum(), {})

@@ -2,12 +2,13 @@
 
 import importlib.resources
 import json
+import re
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detect.common.files import write_atomic
+from detect.common.outputs import write_outputs
 from detect.errors import UserError
 from detect.report.markup import Html, join, tag
 
@@ -47,10 +48,13 @@ def document(kind: str, title: str, lead: Any, sections: Iterable[Section]) -> H
 
 
 def save(path: Path, page: Html) -> None:
-    """Writes a page. It requires .html, so that a typo cannot overwrite another kind of file."""
+    """Writes a page, in the place of nothing but an earlier page of the same kind."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"A report is HTML, but {path} does not end in .html. Choose another name.")
-    write_atomic(path, page.encode(errors="backslashreplace"))  # A file's name need not be Unicode.
+    header = re.search('<header><p class="kind">(.*?)</p>', page)
+    assert header
+    content = page.encode(errors="backslashreplace")  # A file's name need not be Unicode.
+    write_outputs({path: content}, f"a {header[1].lower()} page", header[0].encode())
 
 
 def paragraph(*content: Any) -> Html:

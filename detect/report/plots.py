@@ -1,5 +1,6 @@
 """Plots of anchors."""
 
+import io
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from detect.common.outputs import write_outputs
 from detect.errors import UserError, suggest
 
 
@@ -16,8 +18,8 @@ def save(figure: Figure, path: Path) -> None:
     suffixes = [f".{name}" for name in figure.canvas.get_supported_filetypes()]
     if path.suffix.lower() not in suffixes:
         raise UserError(f"A plot cannot be saved as {path.name}. {suggest(path.suffix, suffixes)}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110)
+    figure.savefig(content := io.BytesIO(), dpi=110, format=path.suffix[1:].lower())
+    write_outputs({path: content.getvalue()}, "a plot")
 
 
 def anchor_levels(

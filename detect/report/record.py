@@ -29,8 +29,15 @@ class Record:
         return "top1" if self.settings["eval.metric"] == "top1" else "map"
 
     @property
+    def start_is_best(self) -> bool:
+        """Whether no evaluation has beaten the model that the run started from."""
+        return self.series("best_step")[1][-1:] == [0]
+
+    @property
     def best(self) -> dict[str, Any] | None:
         """The log entry of the best evaluation. The last one wins a tie, as in training."""
+        if self.start_is_best:
+            return None
         scored = [entry for entry in reversed(self.log) if entry.get(self.headline) is not None]
         return max(scored, key=lambda entry: entry[self.headline], default=None)
 

@@ -49,6 +49,10 @@ def _lead(run: Record) -> list[Html | None]:
         sentences.append("The run is unfinished, and its mistakes are analysed when it ends.")
     if run.best:
         sentences.append(f"The best on validation is step {run.best['step']:,}.")
+    elif run.start_is_best:
+        sentences.append("No step has beaten the starting model on validation.")
+    if skipped := (run.series("skipped_steps")[1] or [0])[-1]:
+        sentences.append(f"Steps that were not finite, and were skipped: {skipped:,}.")
     if scores["split"]:
         size = f" ({analysis['pictures']:,} images)" if analysis else ""
         sentences.append(f"Scored on {scores['split']}{size}, by {METRICS[scores['metric']]}.")
@@ -72,7 +76,9 @@ def _training(run: Record) -> Iterator[Html | None]:
     # Keys that are in every entry come from training, and the others from evaluations.
     first = run.log[0] if run.log else {}
     keys = [key for key in first if all(key in entry for entry in run.log)]
-    keys = [key for key in keys if key not in ("step", "loss", "eval_loss", *HEADLINES)]
+    keys = [
+        key for key in keys if key not in ("step", "loss", "eval_loss", "best_step", *HEADLINES)
+    ]
     numbers = _nonzero_series({key.replace("_", " "): run.series(key) for key in keys})
     terms = {name: values for name, values in numbers.items() if name.endswith(" loss")}
     yield charts.lines("Loss terms", terms, "Step")

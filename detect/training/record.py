@@ -10,9 +10,16 @@ from typing import Any, NamedTuple
 
 import detect
 from detect.assemble import Config, RunData
+from detect.assemble.config import fill_from_base, flatten, set_value
+from detect.assemble.keys import check_values
 from detect.common import components
 
 FORMAT_VERSION = 2
+VERSION_1_BEHAVIOUR = {
+    "data.deduplicate": False,
+    "data.unlabelled": "background",
+    "train.init_rate": 1.0,
+}
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
@@ -25,6 +32,8 @@ class RunRecord(NamedTuple):
         template: The config before overrides, with its source: see `resume`. Version 1 has none.
         dataset: The data's `fingerprint`.
         environment: The versions of the code.
+        code: The checksums of the user's own functions.
+        inherited: Overrides that keep the behaviour of the release that began the run.
     """
 
     config: Config
@@ -32,6 +41,8 @@ class RunRecord(NamedTuple):
     template: dict[str, Any] | None
     dataset: dict[str, Any]
     environment: dict[str, Any]
+    code: dict[str, str]
+    inherited: dict[str, Any]
 
     def to_json(self) -> dict[str, Any]:
         """Lays the record out as config.json holds it."""
@@ -40,14 +51,24 @@ class RunRecord(NamedTuple):
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "RunRecord":
-        """Reads any released version of config.json."""
+        """Reads and checks any released config.json, without importing what it names."""
         stored = components.to_json(stored)  # Version 1 may name a function by its inner module.
         if stored.pop("format_version") == 1:
-            stored["template"] = None
+            stored |= {"template": None, "code": {}, "inherited": VERSION_1_BEHAVIOUR}
+            for key, value in VERSION_1_BEHAVIOUR.items():
+                set_value(stored, key, value)
+                set_value(stored["requested"], key, value)
             for split in ("train", "validation", "test"):
                 stored["dataset"][split] = stored["dataset"][split].replace("pictures", "images")
         rest = {field: stored.pop(field) for field in cls._fields if field != "config"}
-        return cls(config=stored, **rest)
+        record = cls(config=stored, **rest)
+        for field, value in record._asdict().items():
+            if not isinstance(value, dict) and (field, value) != ("template", None):
+                raise ValueError(f"its {field} is not a group of keys")
+        for config in (record.config, record.requested):
+            fill_from_base(config)
+            check_values(flatten(config))
+        return record
 
 
 def fingerprint(run_data: RunData) -> dict[str, Any]:

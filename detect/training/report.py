@@ -11,6 +11,7 @@ import numpy as np
 from detect.assemble.config import Config, flatten
 from detect.assemble.task import augment_batch
 from detect.common import gcs, pytrees
+from detect.common.files import refusing_damage
 from detect.data import Results, Samples
 from detect.engine import devices
 from detect.engine.step import example_keys
@@ -18,6 +19,7 @@ from detect.errors import UserError
 from detect.metrics.tree import flatten_tree
 from detect.report import comparison_page, page, run_page, scenes
 from detect.report.analysis import analyse
+from detect.report.markup import Html
 from detect.report.record import Record
 from detect.report.scenes import Scene
 from detect.structures import Example, Targets, Task, Tree
@@ -71,7 +73,8 @@ def write_final_report(
             samples, results = flatten_tree(samples, results, tree)
         analysis = analyse(scores["metric"], samples, results)
     run.write_analysis({"steps": config["train"]["steps"], "analysis": analysis, "batch": batch})
-    page.save(run.path / PAGE_FILE, run_page.render(_read(run, _folder_name(run.path), scores)))
+    with refusing_damage(f"A file of {run.location}"):
+        run.write_page(run_page.render(_read(run, _folder_name(run.path), scores)))
 
 
 def write_report(locations: Sequence[Path], out: Path | None = None) -> Path:
@@ -79,18 +82,28 @@ def write_report(locations: Sequence[Path], out: Path | None = None) -> Path:
 
     By default one run's page goes in its directory, unless that is on a bucket.
     """
-    runs = {location: RunDirectory.for_reading(location) for location in locations}
-    names = [_folder_name(location) for location in runs]
+    location, *others = dict.fromkeys(locations)
+    if others:
+        page.save(out := out or Path(COMPARISON_FILE), render_comparison([location, *others]))
+        return out
+    run = RunDirectory.for_reading(location)
+    with refusing_damage(f"A file of {location}"):
+        content = run_page.render(_read(run, _folder_name(location)))
+    if out or gcs.url_of(location):
+        page.save(out := out or Path(PAGE_FILE), content)
+        return out
+    run.write_page(content)
+    return run.path / PAGE_FILE
+
+
+def render_comparison(locations: Sequence[Path]) -> Html:
+    """Builds the page that compares runs."""
+    names = [_folder_name(location) for location in locations]
     if len(set(names)) < len(names):
-        names = [gcs.url_of(location) or str(location) for location in runs]
-    records = list(map(_read, runs.values(), names))
-    if len(records) > 1:
-        out, content = out or Path(COMPARISON_FILE), comparison_page.render(records)
-    else:
-        folder = Path() if gcs.url_of(locations[0]) else locations[0]
-        out, content = out or folder / PAGE_FILE, run_page.render(records[0])
-    page.save(out, content)
-    return out
+        names = [gcs.url_of(location) or str(location) for location in locations]
+    with refusing_damage(f"A file of {' or '.join(names)}"):
+        runs = map(RunDirectory.for_reading, locations)
+        return comparison_page.render(list(map(_read, runs, names)))
 
 
 def _read(run: RunDirectory, name: str, scores: dict[str, Any] | None = None) -> Record:

@@ -9,15 +9,18 @@ import importlib.resources
 import json
 import os
 from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from detect.assemble.config import Config, config_file, flatten, load_config, read_config, set_value
-from detect.assemble.keys import KEYS, properties
+from detect.assemble.keys import properties
 from detect.common import components
+from detect.common.files import refusing_damage
 from detect.configs import shipped_configs
 from detect.errors import UserError
-from detect.training.record import RunRecord
+from detect.training import sources
+from detect.training.record import VERSION_1_BEHAVIOUR, RunRecord
 from detect.training.workdir import RunDirectory
 
 VERSION_1_TEMPLATES = "shipped_0.1.0.json"
@@ -29,6 +32,7 @@ class Request(NamedTuple):
 
     config: Config  # Complete, but for the automatic choices.
     template: dict[str, Any] | None
+    inherited: dict[str, Any]
     trust: Collection[str]  # The code that the run's stored files may name.
 
 
@@ -37,21 +41,28 @@ def make_request(
 ) -> Request:
     """Applies overrides to a source's config or, with no source, to the one stored in `run`."""
     record = run.read_record()
+    inherited = record.inherited if record and run.has_progress else {}
     if source is None:
         if record is None:
             raise UserError(f"There is no run to resume in {run.location}. Name a --config.")
         start, template = record.requested, record.template
-        named = [value for key, value in overrides.items() if key.endswith(".fn")]
+        named = []
     else:
         template = _template(source)
         named = list(components.function_names(template["config"]))
         if record and run.has_progress:
-            template = _stored_template(record, template) or template
+            with refusing_damage(f"The config.json of {run.location}"):
+                template = _stored_template(record, template) or template
         start = template["config"]
+    named += [value for key, value in overrides.items() if key.endswith(".fn")]
     trust = [trust] if isinstance(trust, str) else trust
-    components.require_trusted(start, [*trust, *named], f"The run in {run.location}")
-    config = _with_absolute_paths(load_config(start, overrides))
-    return Request(config, template, {*trust, *components.function_names(config)})
+    inherited = {key: inherited[key] for key in inherited.keys() & VERSION_1_BEHAVIOUR.keys()}
+    components.require_trusted([start, inherited], [*trust, *named], f"The run in {run.location}")
+    with refusing_damage(f"The config.json of {run.location}") if record else nullcontext():
+        config = _with_absolute_paths(load_config(start, {**inherited, **overrides}))
+    if config["init"] and "optimizer.learning_rate" in overrides:  # It is then meant as it stands.
+        config["train"]["init_rate"] = config["train"]["init_rate"] or 1.0
+    return Request(config, template, inherited, {*trust, *components.function_names(config)})
 
 
 def config_to_resume(request: Request, dataset: Config, run: RunDirectory) -> Config | None:
@@ -60,14 +71,14 @@ def config_to_resume(request: Request, dataset: Config, run: RunDirectory) -> Co
     A request with another config or other data is refused, with the difference.
     """
     record = run.read_record()
-    if record is None:
-        run.require_unused()
     if record is None or not run.has_progress:
         return None
 
     def require_same(stored: Config) -> None:
-        before = flatten(stored | {"dataset": record.dataset})
-        now = flatten(request.config | {"dataset": dataset})
+        before = flatten(stored | {"dataset": record.dataset, "code": record.code})
+        now = flatten(
+            request.config | {"dataset": dataset, "code": sources.checksums(request.config)}
+        )
         changes = [
             f"{key}: {before[key]!s:.200} -> {value!s:.200}"
             for key, value in now.items()
@@ -78,7 +89,7 @@ def config_to_resume(request: Request, dataset: Config, run: RunDirectory) -> Co
             changes.append(f"train.steps: {stored_steps} -> {steps}, which is fewer")
         if changes:
             raise UserError(
-                f"{run.location} holds a run with another config or other data:\n  "
+                f"{run.location} holds a run with another config, other data or other code:\n  "
                 + "\n  ".join(changes)
                 + "\nUndo that to resume it, or choose a new workdir to start from it: "
                 f"--init={run.location}."
@@ -88,9 +99,9 @@ def config_to_resume(request: Request, dataset: Config, run: RunDirectory) -> Co
     require_same(record.requested)
     stored = [record.requested, record.config]
     components.require_trusted(stored, request.trust, f"The run in {run.location}")
-    require_same(load_config(record.requested))
-
-    config = load_config(record.config)
+    with refusing_damage(f"The config.json of {run.location}"):
+        require_same(load_config(record.requested))
+        config = load_config(record.config)
     for key, value in flatten(request.config).items():
         if properties(key).may_change and not (value is None and properties(key).counts_steps):
             set_value(config, key, value)
@@ -132,6 +143,6 @@ def _with_absolute_paths(config: Config) -> Config:
         return str(Path(location).resolve()) if location and os.path.lexists(location) else location
 
     for key, value in flatten(config).items():
-        if key in KEYS and KEYS[key].is_path:
+        if properties(key).is_path:
             set_value(config, key, absolute(value))
     return config

@@ -9,12 +9,13 @@ from detect.assemble.keys import properties
 from detect.common import components
 from detect.common.progress import log
 from detect.data import Results, Samples, Splits
+from detect.data.holdout import Selection
 from detect.engine import devices, hosts, signals
 from detect.engine.loop import fit
 from detect.inference.evaluator import Evaluator
 from detect.models import build, store
 from detect.models.spec import variable_shapes
-from detect.training import report
+from detect.training import history, report, sources
 from detect.training.record import RunRecord, environment, fingerprint
 from detect.training.resume import Request, config_to_resume
 from detect.training.workdir import RunDirectory
@@ -26,31 +27,60 @@ def train(request: Request, run: RunDirectory) -> tuple[Config, dict[str, Any]]:
     requested, section = request.config, request.config["train"]
     with hosts.together():
         devices.announce(devices.compute_dtype(section["precision"]), section["platform"])
-        run_data = assemble.read_data(requested)
-    splits, dataset = run_data.splits, fingerprint(run_data)
-    log.info(splits.description)
-    shared = flatten(requested | {"dataset": dataset})
+        given = assemble.read_data(requested)
+    shared = flatten(requested | {"dataset": fingerprint(given)})
     hosts.require_agreement({k: v for k, v in shared.items() if not properties(k).is_path})
 
     with run.opened():
+        # Only the leader reads the starting model, and compares the images.
+        start, trained_on = None, None
+
+        def divide_images() -> Selection:
+            nonlocal start, trained_on
+            if not run.is_run:
+                run.require_unused()
+            if not run.has_progress:
+                start = assemble.load_start(requested)
+            elif request.inherited:
+                return given.splits.unchanged()
+            elif selection := run.read_selection(fingerprint(given)):
+                return selection
+            continues = assemble.continues_model(requested, start)
+            seen = history.of_start(start)
+            selection, trained_on = history.choose_images(requested, given, seen, continues)
+            return selection
+
+        selection = Selection(*hosts.from_leader(divide_images))
+        run_data = given.apply(selection)
+        splits, dataset = run_data.splits, fingerprint(run_data)
+        log.info(splits.description)
         config = hosts.from_leader(
-            lambda: config_to_resume(request, dataset, run) or assemble.resolve(requested, run_data)
+            lambda: (
+                config_to_resume(request, dataset, run)
+                or assemble.resolve(requested, run_data, start)
+            )
         )
-        plan = assemble.build_plan(config)
-        if final := hosts.from_leader(lambda: run.final_scores(plan.steps)):
+        plan = assemble.build_plan(
+            config, evaluate_start=hosts.from_leader(lambda: _start_competes(config, splits, start))
+        )
+        if final := hosts.from_leader(lambda: _recover(run, config)):
             log.info("This run has ended, with no steps left. A larger train.steps extends it.")
             return config, final
         with hosts.together():
             devices.local_positions(plan.batch_size, plan.micro_batches)  # Before any download.
             evaluator = assemble.build_evaluator(config)
             is_new = hosts.is_leader() and not run.has_checkpoint
-            pretrained = assemble.pretrained_weights(config) if is_new else None
+            pretrained = assemble.pretrained_weights(config, start) if is_new else None
             task = assemble.build_task(config, splits, pretrained, evaluator)
-        hosts.from_leader(
-            lambda: run.begin(
-                RunRecord(config, requested, request.template, dataset, environment())
-            )
-        )
+
+        def begin() -> None:
+            provenance = dataset, environment(), sources.checksums(config), request.inherited
+            record = RunRecord(config, requested, request.template, *provenance)
+            run.begin(record, sources.module_files(config))
+            if trained_on is not None:
+                run.write_selection(fingerprint(given), selection, trained_on)
+
+        hosts.from_leader(begin)
 
         # Both of these compile, which can overlap with compiling the training step.
         with ThreadPoolExecutor(2) as background:
@@ -59,15 +89,38 @@ def train(request: Request, run: RunDirectory) -> tuple[Config, dict[str, Any]]:
             if hosts.is_leader():
                 batch = background.submit(report.first_batch, config, task)
             best = fit(task, plan, run.path, lambda weights: run.publish(config["model"], weights))
-        if best:
+        if best and best.step == 0:
+            log.warning("No step beat the starting model on validation, so that is the model.")
+        elif best:
             log.info("The model is that of step %d, the best on validation.", best.step)
         scores, samples, results = _final_scores(run, config, splits, evaluator)
 
         def finish() -> dict[str, Any]:
+            last_entry = (run.read_metrics() or [{}])[-1]
+            scores["skipped_steps"] = last_entry.get("skipped_steps", 0)
             report.write_final_report(run, config, scores, samples, results, batch.result())
             return run.finish(plan.steps, scores)
 
         return config, hosts.from_leader(finish)
+
+
+def _recover(run: RunDirectory, config: Config) -> dict[str, Any] | None:
+    """Repairs a run's model if need be, and returns its final scores if it has no steps left."""
+    final = run.final_scores(config["train"]["steps"])
+    if not final:
+        run.require_resumable()
+    if run.has_progress:
+        run.restore_model(config["model"])
+    return final
+
+
+def _start_competes(config: Config, splits: Splits, start: assemble.Start | None) -> bool:
+    """Whether validation can tell if training has improved on the model that it starts from."""
+    if not (start and splits.validation and assemble.continues_model(config, start)):
+        return False
+    validated = {splits.validation.classes[label] for label in splits.validation.used_labels}
+    # Otherwise the start could win without knowing a new class.
+    return {*config["model"]["classes"]} <= {*start.model.spec["classes"], *validated}
 
 
 def _final_scores(

@@ -4,22 +4,32 @@ import contextlib
 import json
 import secrets
 import shutil
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import filelock
 import jax
 
-from detect.common import gcs
-from detect.common.files import read_versioned, write_atomic, write_json
+from detect.common import components, gcs
+from detect.common.files import (
+    read_arrays,
+    read_versioned,
+    refusing_damage,
+    write_arrays,
+    write_atomic,
+    write_json,
+)
 from detect.common.progress import log
+from detect.data.duplicates import Fingerprints
+from detect.data.holdout import Selection
 from detect.engine import hosts
-from detect.engine.checkpoints import saved_steps
+from detect.engine.checkpoints import Checkpoints, saved_steps
 from detect.engine.recorder import CHECKPOINTS_FOLDER, METRICS_FILE, read_metrics
-from detect.errors import UserError
-from detect.models import store
-from detect.models.spec import Spec
+from detect.errors import Damaged, UserError
+from detect.models import build, store
+from detect.models.spec import Spec, variable_shapes
 from detect.structures import Weights
 from detect.training.record import FORMAT_VERSION, RunRecord
 
@@ -29,9 +39,12 @@ PAGE_FILE = "report.html"
 ANALYSIS_FILE = "report.json"
 ANALYSIS_VERSION = 1
 DIVERGED_FILE = "diverged.json"
+SELECTION_FILE = "splits.json"
+TRAINED_ON_FILE = "trained_on.safetensors"
+CODE_FOLDER = "code-snapshot"
 CONTENTS = (
     *(RECORD_FILE, SCORES_FILE, METRICS_FILE, CHECKPOINTS_FOLDER),
-    *(store.FOLDER_IN_RUN, PAGE_FILE, ANALYSIS_FILE),
+    *(store.FOLDER_IN_RUN, PAGE_FILE, ANALYSIS_FILE, SELECTION_FILE, TRAINED_ON_FILE),
 )
 
 
@@ -73,12 +86,29 @@ class RunDirectory:
     @property
     def has_progress(self) -> bool:
         """Whether starting again would lose any training."""
-        return (self.location / store.FOLDER_IN_RUN).exists() or self.has_checkpoint
+        results = (store.FOLDER_IN_RUN, SCORES_FILE)
+        return any((self.location / name).exists() for name in results) or self.has_checkpoint
+
+    @property
+    def is_run(self) -> bool:
+        """Whether the directory has a run's record."""
+        return (self.location / RECORD_FILE).exists()
 
     def read_record(self) -> RunRecord | None:
         """Reads config.json, if this is a run directory."""
+        if not self.is_run:
+            return None
         path = self.location / RECORD_FILE
-        return RunRecord.from_json(read_versioned(path, FORMAT_VERSION)) if path.exists() else None
+        with refusing_damage(path):
+            return RunRecord.from_json(read_versioned(path, FORMAT_VERSION))
+
+    def read_selection(self, given: dict[str, Any]) -> Selection | None:
+        """Reads how the run divided its images, if `given` is still their fingerprint."""
+        stored = _read_if_intact(self.path / SELECTION_FILE)
+        is_intact = stored.get("checksum") == _checksum(stored.get("selection"))
+        return (
+            Selection(*stored["selection"]) if is_intact and stored.get("given") == given else None
+        )
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """Reads the entry of each logged step."""
@@ -91,46 +121,91 @@ class RunDirectory:
 
     def read_divergence(self) -> dict[str, Any]:
         """Reads the note that a sweep leaves on a run that diverged, if there is one."""
-        return _read_if_present(self.location / DIVERGED_FILE)
+        return _read_if_intact(self.location / DIVERGED_FILE)
 
     def final_scores(self, steps: int) -> dict[str, Any] | None:
         """Returns the run's scores, if it has already ended at this step."""
-        scores = _read_if_present(self.path / SCORES_FILE)
-        return scores if scores.get("steps") == steps else None
+        scores = _read_if_intact(self.path / SCORES_FILE)
+        is_complete = "split" in scores and (scores["split"] is None or "metric" in scores)
+        return scores if is_complete and scores.get("steps") == steps else None
 
     def require_unused(self) -> None:
         """Refuses a folder that is no run, if it has anything that a run would overwrite."""
+        if (self.path / store.SPEC_FILE).exists() or (self.path / store.WEIGHTS_FILE).exists():
+            raise UserError(f"{self.location} is a model directory. Choose another workdir.")
         if taken := [name for name in CONTENTS if (self.path / name).exists()]:
             raise UserError(
                 f"{self.location} is not a run directory, and training would overwrite its "
                 f"{taken[0]}. Choose another workdir."
             )
 
-    def begin(self, record: RunRecord) -> None:
+    def require_resumable(self) -> None:
+        """Refuses to start again over a model whose checkpoints are gone."""
+        if self.has_progress and not self.has_checkpoint:
+            raise UserError(
+                f"{self.location} has no checkpoints to go on from. Start from its model in a new "
+                f"workdir, with --init={self.location}."
+            )
+
+    def restore_model(self, spec: Spec) -> None:
+        """Writes the model again from the checkpoints, if it is missing or damaged."""
+        try:
+            saved = store.load(self.model, trust=set(components.function_names(spec)))
+            store.check(saved, self.model)
+            read_trained_on(self.model)
+        except Damaged as error:
+            shapes = variable_shapes(build(**spec))
+            with contextlib.closing(Checkpoints(self.path / CHECKPOINTS_FOLDER)) as checkpoints:
+                weights = checkpoints.best_weights((shapes["params"], shapes["stats"]))
+            if weights is None:
+                raise Damaged(
+                    f"The model of {self.location} is missing or damaged, and so is its "
+                    "checkpoint. Restore them from a copy, or train in a new workdir."
+                ) from error
+            (self.model / TRAINED_ON_FILE).unlink(missing_ok=True)
+            self.publish(spec, weights)
+            log.warning("The model was missing or damaged, and is restored from its checkpoint.")
+
+    def begin(self, record: RunRecord, code: Mapping[str, bytes]) -> None:
         """Records what is about to be trained. A finished run that is extended keeps its model."""
-        if scores := _read_if_present(self.path / SCORES_FILE):
-            if not self.has_checkpoint:
-                raise UserError(
-                    f"{self.location} has no checkpoints to go on from. Start from its model in a "
-                    f"new workdir, with --init={self.location}."
-                )
-            kept = self.path / f"model-{scores['steps']}"
+        steps = _read_if_intact(self.path / SCORES_FILE).get("steps")
+        if isinstance(steps, int) and steps != record.config["train"]["steps"]:
+            kept = self.path / f"model-{steps}"
             shutil.copytree(self.model, kept, dirs_exist_ok=True)
             (self.path / SCORES_FILE).replace(kept / SCORES_FILE)
             log.info("The finished run's model is kept in %s.", kept)
         write_json(self.path / RECORD_FILE, record.to_json())
+        for name, content in code.items():
+            write_atomic(self.path / CODE_FOLDER / name, content)
+        self._push()
+
+    def write_selection(
+        self, given: dict[str, Any], selection: Selection, trained_on: Fingerprints
+    ) -> None:
+        """Stores how the images were divided, and all that the model will have been trained on."""
+        columns = {name: x for name, x in trained_on._asdict().items() if x is not None}
+        if not (self.has_progress and (self.path / TRAINED_ON_FILE).exists()):
+            write_arrays(self.path / TRAINED_ON_FILE, columns)
+        stored = {"given": given, "selection": selection, "checksum": _checksum(selection)}
+        write_atomic(self.path / SELECTION_FILE, json.dumps(stored).encode())
         self._push()
 
     def publish(self, spec: Spec, weights: Weights | None) -> None:
         """Follows a checkpoint: makes these weights the run's model, if there are any."""
         if weights:
             store.save(self.model, spec, *weights)
+            if not (self.model / TRAINED_ON_FILE).exists() and (seen := read_trained_on(self.path)):
+                write_arrays(self.model / TRAINED_ON_FILE, {"digests": seen.digests})
         self._push()
 
     def write_analysis(self, analysis: dict[str, Any]) -> None:
         """Stores what the report takes from the data, so that a later report needs no data."""
         content = json.dumps({"format_version": ANALYSIS_VERSION} | analysis)
         write_atomic(self.path / ANALYSIS_FILE, content.encode())
+
+    def write_page(self, html: str) -> None:
+        """Stores the run's report. A file's name in it need not be Unicode."""
+        write_atomic(self.path / PAGE_FILE, html.encode(errors="backslashreplace"))
 
     def write_divergence(self, note: dict[str, Any]) -> None:
         """Stores the note that `read_divergence` reads."""
@@ -182,5 +257,24 @@ class RunDirectory:
             self._mirror.push()
 
 
-def _read_if_present(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_bytes()) if path.exists() else {}
+def read_trained_on(directory: Path) -> Fingerprints | None:
+    """Reads the fingerprints of the training images from a run or a model, if it has them."""
+    if not (path := directory / TRAINED_ON_FILE).exists():
+        return None
+    with refusing_damage(path):
+        arrays, metadata = read_arrays(path)
+        if "checksum" not in metadata:
+            raise ValueError("it has no checksum")
+        return Fingerprints(**arrays)
+
+
+def _read_if_intact(path: Path) -> dict[str, Any]:
+    """Reads a file that can be made again, so a damaged one counts as missing."""
+    with contextlib.suppress(FileNotFoundError, ValueError, RecursionError):
+        if isinstance(content := json.loads(path.read_bytes()), dict):
+            return content
+    return {}
+
+
+def _checksum(value: Any) -> int:
+    return zlib.crc32(json.dumps(value).encode())

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sys
 
@@ -57,12 +58,33 @@ def test_light_imports_stay_light():
     assert not loaded & {"flax", "optax", "orbax", "cv2", "PIL", "matplotlib"}
 
 
-def test_the_compilation_cache_is_private_and_bounded(tmp_path):
+def test_the_compilation_cache_is_private_bounded_and_heals(tmp_path):
     script = (
-        "import jax, pathlib, platformdirs; from detect.cli import process; import sys\n"
+        "import jax, pathlib, platformdirs, sys; from detect.cli import process\n"
         "platformdirs.user_cache_path = lambda *a, **k: pathlib.Path(sys.argv[1])\n"
-        "with process.tuned(): print(jax.config.jax_compilation_cache_max_size)"
+        "process.COMPILATION_CACHE_BYTES = 10**6\n"
+        "with process.tuned():\n"
+        "    jax.config.update('jax_persistent_cache_min_compile_time_secs', 0)\n"
+        "    jax.jit(jax.lax.sin)(1.0)"
     )
-    assert int(python("-c", script, tmp_path, JAX_COMPILATION_CACHE_DIR="")) > 0
-    if sys.platform != "win32":
-        assert (tmp_path / "compiled").stat().st_mode & 0o777 == 0o700
+    (folder := tmp_path / "compiled").mkdir()
+    (folder / "old-cache").write_bytes(bytes(2 * 10**6))
+    os.utime(folder / "old-cache", (0, 0))
+    (folder / "killed-cache").write_bytes(b"It has no -atime file.")
+
+    python("-c", script, tmp_path, JAX_COMPILATION_CACHE_DIR="")
+    (entry,) = folder.glob("jit_sin*")
+    assert not (folder / "old-cache").exists()
+    assert sys.platform == "win32" or folder.stat().st_mode & 0o777 == 0o700
+
+    entry.write_bytes(entry.read_bytes()[:50])
+    python("-c", script, tmp_path, JAX_COMPILATION_CACHE_DIR="")
+    assert entry.stat().st_size > 50
+
+
+def test_every_command_takes_any_source_and_no_option_is_ignored(photos, tmp_path):
+    assert cli_json("check", "drawn:labels")["splits"]["val"]["images"] == 100
+    fitted = cli_json("anchors", "--config=yolov2_voc", f"--data={photos}", "-k", "2")
+    assert len(fitted["sizes"]) == 2
+    assert "from 1 to 256" in refusal("anchors", f"--data={photos}", "-k", "1000000")
+    assert cli_json("check", photos, "--config.data.classes=('ring')")["classes"] == ["ring"]

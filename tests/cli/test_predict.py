@@ -168,9 +168,10 @@ def test_nothing_of_anyone_elses_is_overwritten(demo_model, inputs, tmp_path):
     (out / "annotations/same-2.xml").write_bytes(b"corrected")
     before = {path: content for path, content in contents(out).items() if path.name[0] != "."}
     cli_json(*command)
-    cli_json("predict", demo_model, out / "images/same-3.jpg", *command[3:])
+    cli_json("predict", demo_model, inputs / "turned.jpg", *command[3:])
+    cli_json("predict", demo_model, out / "images/turned.jpg", *command[3:])
     assert before.items() < contents(out).items()
-    assert names_in(out / "images") == {"same-2.jpg", "same-3.jpg", "same-3-2.jpg"}
+    assert names_in(out / "images") == {"same-2.jpg", "turned.jpg", "turned-2.jpg"}
 
     assert "holds results as voc" in refusal(*command[:-1], "--format=yolo")
     assert "being read" in refusal("predict", demo_model, image, f"--out={image.parent}")

@@ -105,11 +105,12 @@ def test_impossible_choices_are_refused(source, options, cause):
         choose_splits([source], **options)
 
 
-def test_validating_on_what_is_trained_on_is_reported(tmp_path):
+def test_training_gives_up_what_it_is_validated_on(tmp_path):
     source = read(make.devkit(tmp_path, train=make.SCENE, val=make.OTHER))
     splits = choose_splits([source], train_split="trainval", val_split="val")
-    assert "Of the validation images, 2 are also trained on" in splits.description
-    assert "also trained on" not in choose_splits([source]).description
+    assert "Training gives up 2 images" in splits.description
+    assert not {*splits.train.ids} & {*splits.validation.ids}
+    assert "gives up" not in choose_splits([source]).description
 
 
 @pytest.mark.parametrize("column", ["crowd", "difficult"])

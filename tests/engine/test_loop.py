@@ -154,6 +154,20 @@ def test_a_run_that_stays_not_finite_stops(tmp_path):
         train(slope_task([1, 1] + [np.nan] * 30), tmp_path, steps=32)
 
 
+def test_a_skipped_step_is_said_counted_and_does_not_hold_the_schedule_back(tmp_path, caplog):
+    settings = {"steps": 4, "log_every": 4, "schedule": lambda step: 1.0 + step}
+    (weights,) = train(slope_task([1, np.nan, 1, 1]), tmp_path, **settings)
+    assert weights["0/w"] == -(1 + 3 + 4)
+    assert "By step 2, a step was not finite" in caplog.text
+    assert EventAccumulator(str(tmp_path)).Reload().Scalars("skipped_steps")[-1].value == 1
+
+
+def test_a_run_that_skips_many_steps_fails(tmp_path):
+    with pytest.raises(UserError, match=r"28 steps were not finite .* over 5%"):
+        train(slope_task([1, 1, 1, *[np.nan] * 7] * 4), tmp_path, steps=40, log_every=40)
+    assert not checkpoints.saved_steps(tmp_path / "checkpoints")
+
+
 def test_sgd_decays_kernels_before_momentum():
     params = {"kernel": jnp.ones((1, 1)), "bias": jnp.ones(1)}
     optimizer = sgd(0.1, momentum=0.5, weight_decay=0.25, bias_rate=2.0)

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from detect.losses import Targets, iou_loss, total
+from detect.losses import Targets, iou_loss, total, yolo9000_loss
+from detect.ops import WordTree
 from tests.oracles import boxes as oracle
 from tests.oracles.ssd import match_nearest
 from tests.oracles.yolo import sigmoid
@@ -51,3 +52,10 @@ def test_value_and_gradient_agree_with_a_loop(objects):
     assert_allclose(actual, by_loop(outputs, *real), rtol=1e-5)
     expected = oracle.numerical_gradient(lambda x: by_loop(x, *real)[0], outputs)
     assert_allclose(gradient, expected, atol=1e-4)
+
+
+def test_it_can_be_yolo9000s_box_loss():
+    outputs = np.random.default_rng(0).normal(size=(3, 3, 1, 5 + 2)).astype("f")
+    arguments = outputs, Targets.from_lists([[0.1, 0.2, 0.6, 0.7]], [1]), np.array([[40.0, 40.0]])
+    on_tree = yolo9000_loss(*arguments, WordTree([-1, -1]), box_loss=iou_loss)
+    assert total(on_tree) == pytest.approx(total(iou_loss(*arguments)))

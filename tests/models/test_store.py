@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 from detect import UserError
 from detect.assemble.config import load_config
-from detect.assemble.weights import adapt_to_init
+from detect.assemble.weights import adapt_to_init, load_start
 from detect.common import pytrees
 from detect.models import build, store
 from detect.models.transfer import PretrainedWeights, initialiser
@@ -91,11 +91,15 @@ def test_a_donor_with_more_layers_is_refused():
         initialiser(shallower, ["cat"], donor)
 
 
+def adapt(config):
+    return adapt_to_init(config, load_start(config))
+
+
 def test_a_run_scales_pixels_as_its_starting_weights_expect(tmp_path):
     caffe = {"model.backbone.mean": [123, 117, 104], "model.backbone.std": [1, 1, 1]}
     store.save(tmp_path, spec_of("ssd300_voc", 2, caffe), {}, {})
     for key in ("init", "pretrained"):
-        backbone = adapt_to_init(load_config("ssd300_quick", {key: tmp_path}))["model"]["backbone"]
+        backbone = adapt(load_config("ssd300_quick", {key: tmp_path}))["model"]["backbone"]
         assert [backbone["mean"], backbone["std"]] == list(caffe.values())
     with pytest.raises(UserError, match="expect pixels scaled by"):
-        adapt_to_init(load_config("yolov2_voc", {"init": tmp_path}))
+        adapt(load_config("yolov2_voc", {"init": tmp_path}))

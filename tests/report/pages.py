@@ -42,7 +42,7 @@ def make_run(workdir, samples=None, results=None, *, metric="voc", tree=None, **
         log[1] |= scores
         scores = scores | {"split": "test"}
     digest = repr(samples) if samples else None
-    record = RunRecord(config, config, None, {"test": digest}, {}).to_json()
+    record = RunRecord(config, config, None, {"test": digest}, {}, {}, {}).to_json()
     workdir.mkdir(parents=True, exist_ok=True)
     (workdir / "config.json").write_text(json.dumps(record), "utf-8")
     (workdir / "metrics.jsonl").write_text("".join(json.dumps(x) + "\n" for x in log), "utf-8")

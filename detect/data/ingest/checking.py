@@ -1,5 +1,6 @@
 """Reports what reading a data set found, repaired, noted and refused."""
 
+import functools
 from collections.abc import Mapping
 from itertools import combinations
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from detect.common.text import pluralise
-from detect.data.duplicates import shared_images
+from detect.data.duplicates import Fingerprints, find_copies, find_named_copies, original_names
 from detect.data.ingest.findings import MAX_EXAMPLES, NOTES, REPAIRS, format_errors
 from detect.data.ingest.reading import Refused, read
 from detect.data.names import role
@@ -25,8 +26,11 @@ def inspect(source: str | Path, **options: Any) -> Report:
         return check(refusal.dataset)
 
 
-def check(dataset: Dataset) -> Report:
-    """Returns the report as plain JSON. Counts are after repairs, and include difficult boxes."""
+def check(dataset: Dataset, *, overlap: bool = True) -> Report:
+    """Returns the report as plain JSON. Counts are after repairs, and include difficult boxes.
+
+    The search for `overlap` between splits decodes every image.
+    """
     findings = dataset.findings
     return {
         "source": dataset.source,
@@ -36,7 +40,7 @@ def check(dataset: Dataset) -> Report:
         "repairs": findings.repairs,
         "notes": findings.notes,
         "examples": findings.examples,
-        "overlap": _overlaps(dataset.splits),
+        "overlap": _overlaps(dataset.splits) if overlap else [],
         "untrained_classes": _untrained_classes(dataset),
         "errors": findings.errors,
     }
@@ -64,16 +68,22 @@ def _summary(samples: Samples) -> Report:
 
 
 def _overlaps(splits: Mapping[str, Samples]) -> list[Report]:
-    """Finds the images that are shared by splits that should be disjoint."""
+    """Finds the duplicates and near-duplicates between splits that should be disjoint."""
+    fingerprints = functools.cache(lambda name: Fingerprints.of(splits[name]))
     overlaps = []
     for pair in combinations(filter(role, splits), 2):
         roles = {role(name) for name in pair}
-        if len(roles) == 2 and ("trainval" not in roles or "test" in roles):
-            first, second = (splits[name] for name in pair)
-            if len(rows := shared_images(first, second)):
-                names = second.pictures or second.ids
-                examples = [str(names[row]) for row in rows[:MAX_EXAMPLES]]
-                overlaps.append({"splits": list(pair), "images": len(rows), "examples": examples})
+        if len(roles) < 2 or ("trainval" in roles and "test" not in roles):
+            continue
+        first, second = (splits[name] for name in pair)
+        twins = find_named_copies(original_names(second), original_names(first))
+        if first.pictures and second.pictures:
+            by_pixels = find_copies(fingerprints(pair[1]), fingerprints(pair[0]))
+            twins = np.where(by_pixels >= 0, by_pixels, twins)
+        if len(rows := np.flatnonzero(twins >= 0)):
+            names = second.pictures or second.ids
+            examples = [str(names[row]) for row in rows[:MAX_EXAMPLES]]
+            overlaps.append({"splits": list(pair), "images": len(rows), "examples": examples})
     return overlaps
 
 
@@ -103,7 +113,7 @@ def describe(report: Report) -> str:
         sections.append([title, *lines] if lines else [])
     lines = []
     for overlap in report["overlap"]:
-        meaning = "images in both {} and {}, which inflates scores".format(*overlap["splits"])
+        meaning = "images in both {} and {}, or nearly the same in both".format(*overlap["splits"])
         lines += _format_finding(overlap["images"], meaning, overlap["examples"])
     if classes := report["untrained_classes"]:
         lines += _format_finding(len(classes), "classes with no example in training", classes)

@@ -1,0 +1,88 @@
+"""Which images a model has been trained on, in its own run and in those that it started from."""
+
+from pathlib import Path
+
+import numpy as np
+
+from detect import assemble
+from detect.assemble import Config, RunData
+from detect.common.progress import log
+from detect.common.text import pluralise
+from detect.data import Samples
+from detect.data.duplicates import Fingerprints, find_copies
+from detect.data.holdout import Selection, select
+from detect.errors import UserError
+from detect.models import store
+from detect.models.spec import Spec
+from detect.training.record import fingerprint
+from detect.training.workdir import RunDirectory, read_trained_on
+
+
+def trained_on(model: Path, spec: Spec) -> Fingerprints | None:
+    """Returns what the model in a run or a model directory was trained on, if that is known.
+
+    A model directory holds only checksums, since it is made to be given away. Its run, if that is
+    beside it, also has thumbnails.
+    """
+    directory = store.find(model)
+    own, run = read_trained_on(directory), RunDirectory(directory.resolve().parent)
+    if own is not None:
+        whole = read_trained_on(run.path)
+        return whole if whole and np.array_equal(whole.digests, own.digests) else own
+    if not directory.resolve().name.startswith(store.FOLDER_IN_RUN) or not run.is_run:
+        return None
+    try:  # A run of format version 1 has only the paths of its data.
+        return Fingerprints.of(data_of_run(run, spec)[0].splits.train)
+    except UserError as error:
+        log.warning(
+            "What %s was trained on is unknown, so its scores may flatter: %s", model, error
+        )
+        return None
+
+
+def data_of_run(run: RunDirectory, spec: Spec) -> tuple[RunData, bool]:
+    """Reads a run's data, and says whether its splits are still exactly those of the run."""
+    record = run.read_record()
+    assert record is not None
+    config = record.config | {"model": spec}  # Only the spec has been checked for trust.
+    given = assemble.read_data(config)
+    if selection := run.read_selection(fingerprint(given)):
+        return given.apply(selection), True
+    return given.apply(choose_images(config, given, None, False)[0]), False
+
+
+def choose_images(
+    config: Config, given: RunData, seen: Fingerprints | None, wants_validation: bool
+) -> tuple[Selection, Fingerprints]:
+    """Divides a new run's images. Also returns all that its model will have been trained on."""
+    section, splits = config["data"], given.splits
+    if assemble.compares_images(config):
+        images = Fingerprints.of(splits.pooled())
+        holdout = wants_validation and section["val_split"] != "none"
+        selection = select(splits, images, section["holdout"], config["seed"], seen, holdout)
+        training = images.take(np.array(selection.rows[0]))
+    else:
+        selection, training = splits.unchanged(), Fingerprints.of(splits.train, thumbnails=False)
+    return selection, training if seen is None else training.join(seen)
+
+
+def of_start(start: assemble.Start | None) -> Fingerprints | None:
+    """Returns what the model that a run starts from was trained on, if that is known."""
+    if start is None or not start.path.is_dir():
+        return None
+    return trained_on(start.path, start.model.spec)
+
+
+def without_trained(samples: Samples, seen: Fingerprints, split: str) -> Samples:
+    """Leaves out the images that a model was trained on, and their near-duplicates."""
+    images = Fingerprints.of(samples, thumbnails=seen.thumbnails is not None)
+    is_new = find_copies(images, seen) < 0
+    if not is_new.any():
+        raise UserError(
+            f"The model was trained on all {pluralise(len(samples), 'image')} of {split}, or on "
+            "near-duplicates, so a score would flatter it. Name other data, or its training split "
+            "with --split=train."
+        )
+    if count := int(np.sum(~is_new)):
+        log.info("Left out, as trained on or nearly the same: %s.", pluralise(count, "image"))
+    return samples.take(is_new)
