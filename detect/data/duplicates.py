@@ -1,7 +1,8 @@
 """Finds near-duplicate images, such as the frames of one clip or augmented copies, by their pixels.
 
 Each image becomes a small grey thumbnail. Its low frequencies propose a few partners, under every
-flip and quarter turn and a few shifts. A proposal holds if the two thumbnails, once aligned, agree in their detail.
+flip and quarter turn and a few shifts. A proposal holds if the two thumbnails, once aligned, agree
+in their detail.
 """
 
 import hashlib

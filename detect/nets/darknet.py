@@ -55,6 +55,12 @@ class _Interpreter(nn.Module):
     layers: Table
     init_std: float = 0.0
 
+    def __post_init__(self) -> None:
+        # An import may add a layer or two to those of its cfg.
+        if len(self.layers) > tables.MAX_LAYERS + 2:
+            raise UserError(f"A network has over {tables.MAX_LAYERS:,} layers, which is the limit.")
+        super().__post_init__()
+
     def run(
         self, x: Array, features: FeatureMaps, keys: Array | None, *, head: bool
     ) -> list[Array]:

@@ -9,6 +9,9 @@ Table = Sequence[Layer]
 
 WEIGHTED = ("conv", "local", "dense")
 
+MAX_LAYERS = 1000
+"""In a cfg, a backbone or a head."""
+
 
 def conv(
     filters: int,

@@ -24,20 +24,25 @@ class Analysis(TypedDict):
     pictures: int  # The number of images.
     confusions: list[list[int]]  # True class, predicted class, count; at the threshold.
     worst: list[Scene]
-    threshold: NotRequired[float]  # The one with the best F1.
+    threshold: NotRequired[float]  # The best on validation, or else the default.
     at_threshold: NotRequired[dict[str, float | None]]  # Precision, recall and F1 there.
     sweep: NotRequired[dict[str, list[float | None]]]  # The same at each of `THRESHOLDS`.
     curves: NotRequired[dict[str, list[float | None]]]  # By class, the precision at `RECALLS`.
     losses: NotRequired[dict[str, float]]  # The gain in mAP from fixing each type of error.
 
 
-def analyse(metric: str, samples: Samples, results: Results) -> Analysis:
-    """Analyses the results that `metric` has scored."""
+def best_threshold(samples: Samples, results: Results) -> float:
+    """Returns the score threshold with the best F1."""
+    return float(THRESHOLDS[Diagnosis.of(samples, results).sweep().best])
+
+
+def analyse(metric: str, samples: Samples, results: Results, threshold: float) -> Analysis:
+    """Analyses the results that `metric` has scored, in part at one of `THRESHOLDS`."""
     if metric == "top1":
         return _analyse_classifier(samples, results)
     full = Diagnosis.of(samples, results)
     sweep = full.sweep()
-    threshold = float(THRESHOLDS[sweep.best])
+    index = int(np.abs(THRESHOLDS - threshold).argmin())
     kept = full.above(threshold)
     by_threshold = {name: _to_json(values) for name, values in sweep._asdict().items()}
     curves = voc.pr_curves(full.results.labels, full.true_positives, full.truth_counts)
@@ -47,7 +52,7 @@ def analyse(metric: str, samples: Samples, results: Results) -> Analysis:
         confusions=kept.confusions().tolist(),
         worst=_worst_images(samples, kept),
         threshold=threshold,
-        at_threshold={name: values[sweep.best] for name, values in by_threshold.items()},
+        at_threshold={name: values[index] for name, values in by_threshold.items()},
         sweep=by_threshold,
         curves={
             samples.classes[label]: _to_json(voc.precision_at(RECALLS, *curve))

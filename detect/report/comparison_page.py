@@ -98,11 +98,11 @@ def _classes(runs: Sequence[Record]) -> list[Section]:
 
 def _mistakes(runs: Sequence[Record]) -> Section:
     analyses = {run.name: run.analysis for run in runs if run.analysis and "losses" in run.analysis}
-    head = ["Run", *(name for name, _ in MISTAKES.values()), "Best F1", "At threshold"]
+    head = ["Run", *(name for name, _ in MISTAKES.values()), "F1", "At threshold"]
     rows = []
     for name, analysis in analyses.items():
         gains = [f"{analysis['losses'][key]:+.3f}" for key in MISTAKES]
-        best_f1 = page.score(analysis["at_threshold"]["f1"])
-        rows.append([name, *gains, best_f1, f"{analysis['threshold']:.2f}"])
+        f1 = page.score(analysis["at_threshold"]["f1"])
+        rows.append([name, *gains, f1, f"{analysis['threshold']:.2f}"])
     about = f"The gain in mAP at IoU {IOU_THRESHOLD} from fixing one type of mistake alone."
     return Section("Mistakes", about, page.table(head, rows))

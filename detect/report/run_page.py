@@ -60,7 +60,7 @@ def _lead(run: Record) -> list[Html | None]:
         sentences.append("There were no validation or test images to score.")
     figures = {name: page.score(scores[key]) for key, name in HEADLINES.items() if key in scores}
     if analysis and "threshold" in analysis:
-        figures["best F1"] = page.score(analysis["at_threshold"]["f1"])
+        figures["F1"] = page.score(analysis["at_threshold"]["f1"])
         figures["at threshold"] = f"{analysis['threshold']:.2f}"
     stats = [page.score(None if value < 0 else value) for value in scores.get("stats", ())]
     coco_table = page.table(coco.STATS, [stats], "stats") if stats else None
@@ -157,7 +157,7 @@ def _mistakes(analysis: Analysis) -> Section:
         for key, (name, meaning) in MISTAKES.items()
     )
     about = (
-        "F1 is best with ",
+        "The threshold is the one with the best F1 on validation, or else the default: ",
         tag("code", f"--threshold={threshold:.2f}"),
         f", where precision is {page.score(at['precision'])} and recall {page.score(at['recall'])}."
         f" The table gives the gain in mAP at IoU {IOU_THRESHOLD} from fixing one type of mistake "

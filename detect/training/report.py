@@ -1,7 +1,7 @@
 """Gathers what the report on a run shows, and writes its page."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,10 @@ from detect.data import Results, Samples
 from detect.engine import devices
 from detect.engine.step import example_keys
 from detect.errors import UserError
+from detect.inference.detector import DEFAULT_THRESHOLD
 from detect.metrics.tree import flatten_tree
 from detect.report import comparison_page, page, run_page, scenes
-from detect.report.analysis import analyse
+from detect.report.analysis import analyse, best_threshold
 from detect.report.markup import Html
 from detect.report.record import Record
 from detect.report.scenes import Scene
@@ -62,16 +63,20 @@ def write_final_report(
     run: RunDirectory,
     config: Config,
     scores: dict[str, Any],
-    samples: Samples | None,
-    results: Results | None,
+    scored: Mapping[str, tuple[Samples, Results]],
     batch: list[Scene],
 ) -> None:
-    """Analyses the final scoring of a run that is ending, and writes its page."""
-    analysis = None
-    if samples is not None and results is not None:
-        if tree := config["model"].get("tree"):
-            samples, results = flatten_tree(samples, results, tree)
-        analysis = analyse(scores["metric"], samples, results)
+    """Analyses the final scoring of a run that is ending, and writes its page.
+
+    `scored` has the results by split. Only validation may choose the threshold.
+    """
+    if tree := config["model"].get("tree"):
+        scored = {split: flatten_tree(*pair, tree) for split, pair in scored.items()}
+    analysis, threshold = None, DEFAULT_THRESHOLD
+    if "validation" in scored and scores["metric"] != "top1":
+        threshold = best_threshold(*scored["validation"])
+    if scored:
+        analysis = analyse(scores["metric"], *scored[scores["split"]], threshold)
     run.write_analysis({"steps": config["train"]["steps"], "analysis": analysis, "batch": batch})
     with refusing_damage(f"A file of {run.location}"):
         run.write_page(run_page.render(_read(run, _folder_name(run.path), scores)))

@@ -84,8 +84,8 @@ def train(request: Request, run: RunDirectory) -> tuple[Config, dict[str, Any]]:
 
         # Both of these compile, which can overlap with compiling the training step.
         with ThreadPoolExecutor(2) as background:
-            if scored := splits.validation or splits.test:
-                background.submit(evaluator.compile, scored)
+            if samples := splits.validation or splits.test:
+                background.submit(evaluator.compile, samples)
             if hosts.is_leader():
                 batch = background.submit(report.first_batch, config, task)
             best = fit(task, plan, run.path, lambda weights: run.publish(config["model"], weights))
@@ -93,12 +93,12 @@ def train(request: Request, run: RunDirectory) -> tuple[Config, dict[str, Any]]:
             log.warning("No step beat the starting model on validation, so that is the model.")
         elif best:
             log.info("The model is that of step %d, the best on validation.", best.step)
-        scores, samples, results = _final_scores(run, config, splits, evaluator)
+        scores, scored = _final_scores(run, config, splits, evaluator)
 
         def finish() -> dict[str, Any]:
             last_entry = (run.read_metrics() or [{}])[-1]
             scores["skipped_steps"] = last_entry.get("skipped_steps", 0)
-            report.write_final_report(run, config, scores, samples, results, batch.result())
+            report.write_final_report(run, config, scores, scored, batch.result())
             return run.finish(plan.steps, scores)
 
         return config, hosts.from_leader(finish)
@@ -125,15 +125,19 @@ def _start_competes(config: Config, splits: Splits, start: assemble.Start | None
 
 def _final_scores(
     run: RunDirectory, config: Config, splits: Splits, evaluator: Evaluator
-) -> tuple[dict[str, Any], Samples | None, Results | None]:
-    """Scores the stored model on test or else on validation. Also returns what was scored."""
-    name, samples = ("test", splits.test) if splits.test else ("validation", splits.validation)
-    if not samples:
-        return {"split": None}, None, None
+) -> tuple[dict[str, Any], dict[str, tuple[Samples, Results]]]:
+    """Scores the stored model on test or else on validation. Also returns the results on each."""
+    parts = {"validation": splits.validation, "test": splits.test}
+    if not any(parts.values()):
+        return {"split": None}, {}
     if hosts.is_leader():
         weights = store.load(run.model, trust=set(components.function_names(config))).weights
     else:
         shapes = variable_shapes(build(**config["model"]))
         weights = shapes["params"], shapes["stats"]
-    scores, results = evaluator.score(samples, *hosts.arrays_from_leader(weights))
-    return scores | {"split": name}, samples, results
+    weights, scored = hosts.arrays_from_leader(weights), {}
+    for name, samples in parts.items():
+        if samples:
+            scores, results = evaluator.score(samples, *weights)
+            scores["split"], scored[name] = name, (samples, results)
+    return scores, scored

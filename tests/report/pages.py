@@ -26,7 +26,16 @@ def scored_samples(classes=NASTY, images=6):
     return samples, Results(samples.rows, samples.boxes, np.full(len(labels), 0.8), predicted)
 
 
-def make_run(workdir, samples=None, results=None, *, metric="voc", tree=None, **overrides):
+def make_run(
+    workdir,
+    samples=None,
+    results=None,
+    *,
+    metric="voc",
+    tree=None,
+    splits=("validation", "test"),
+    **overrides,
+):
     """Writes a finished run of 30 steps, with the report that training would write."""
     config = load_config("demo", {"train.steps": 30, "eval.metric": metric} | overrides)
     config["model"] |= {"classes": list(samples.classes if samples else "a"), "tree": tree}
@@ -46,7 +55,8 @@ def make_run(workdir, samples=None, results=None, *, metric="voc", tree=None, **
     workdir.mkdir(parents=True, exist_ok=True)
     (workdir / "config.json").write_text(json.dumps(record), "utf-8")
     (workdir / "metrics.jsonl").write_text("".join(json.dumps(x) + "\n" for x in log), "utf-8")
-    write_final_report(RunDirectory(workdir), config, scores, samples, results, [])
+    scored = dict.fromkeys(splits if samples else (), (samples, results))
+    write_final_report(RunDirectory(workdir), config, scores, scored, [])
     (workdir / "scores.json").write_text(json.dumps(scores | {"steps": 30}), "utf-8")
     return workdir
 

@@ -183,3 +183,11 @@ def test_the_batch_is_the_one_that_the_first_step_sees(photos):
         boxes = np.reshape([mark["box"] for mark in scene["views"][0]], (-1, 4))
         np.testing.assert_allclose(boxes, targets.boxes[targets.mask], atol=1e-4)
         assert np.abs(pixels - image).mean() < 15
+
+
+def test_a_test_split_never_chooses_the_threshold(tmp_path):
+    def threshold(name, splits):
+        run = make_run(tmp_path / name, *scored_samples(), splits=splits)
+        return headlines(read_page(run / "report.html"))["at threshold"]
+
+    assert threshold("a", ("test",)) == "0.30" != threshold("b", ("validation", "test"))

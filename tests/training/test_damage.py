@@ -77,7 +77,7 @@ def test_empty_scores_and_nuls_in_the_log_are_made_good(finished, copy, photos):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda spec: spec["backbone"].update(repeats=100_000), "does not describe"),
+        (lambda spec: spec["backbone"].update(repeats=100_000), "over 1,000 layers"),
         (lambda spec: spec["backbone"].update(repeats=10**9), "past the limit"),
         (lambda spec: spec["backbone"].update(repeats=0), "model.json"),
         (lambda spec: spec.update(image_size=100_000), "from 1 to 8,192"),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from detect.data.parsing import read_text
 from detect.errors import UserError
 from detect.interop.darknet.shapes import Shape, count_weights, output_shape
+from detect.models.spec import MAX_SIDE
 from detect.nets import tables
 from detect.nets.darknet import ACTIVATIONS
 from detect.nets.tables import Layer
@@ -31,12 +32,11 @@ REQUIRED = {
 
 # Each limit is several times what darknet's largest published network needs.
 MAX_BYTES = 2**20
-MAX_LAYERS = 1000
 MAX_WEIGHTS = 10**9
 MAX_FEATURE_MAP = 10**9
 MAX_STRIDE = 4096
 MAX_VALUES = {
-    **dict.fromkeys(("width", "height"), 8192),
+    **dict.fromkeys(("width", "height"), MAX_SIDE),
     **dict.fromkeys(("size", "stride", "padding"), 32),
     "classes": 100_000,
 }
@@ -96,8 +96,8 @@ def read_cfg(path: Path) -> Cfg:
                     f"{key}={section.options[key]} is not supported, only {value}."
                 )
     net, *rest = sections
-    if len(rest) > MAX_LAYERS:
-        raise UserError(f"{path} has {len(rest):,} layers, and the limit is {MAX_LAYERS:,}.")
+    if len(rest) > tables.MAX_LAYERS:
+        raise UserError(f"{path} has {len(rest):,} layers, and the limit is {tables.MAX_LAYERS:,}.")
     ending = rest.pop() if rest and rest[-1].name in OUTPUT_SECTIONS else None
     crop = rest[0] if rest and rest[0].name == "crop" else None
     layers = {i: _layer(section, i) for i, section in enumerate(rest) if section is not crop}
