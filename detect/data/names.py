@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from functools import lru_cache
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 UNSPLIT = "all"
@@ -12,6 +12,7 @@ _IMAGE_SUFFIXES = {
     *("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "bmp", "webp", "tif", "tiff", "gif"),
     *("ppm", "pgm", "jp2", "avif", "heic", "heif"),
 }
+_PLAIN_STEM = re.compile(r"[\w-]*", re.ASCII)
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -68,13 +69,24 @@ def folder_key(folder: PurePath) -> tuple[str, ...]:
     return tuple(filter(None, map(without_kind, folder.parts)))
 
 
+def folder_of(path: Path) -> Path:
+    """Returns `path.parent`, but several times faster when many files share it."""
+    return _folder(path.parts[:-1])
+
+
+@lru_cache(4096)
+def _folder(parts: tuple[str, ...]) -> Path:
+    return Path(*parts)
+
+
 def portable(name: str) -> PurePath:
     """Parses a path written on any operating system."""
     return PurePath(name.strip().replace("\\", "/"))
 
 
 def is_image(path: PurePath) -> bool:
-    return path.suffix[1:].lower() in _IMAGE_SUFFIXES
+    stem, _, suffix = path.name.rpartition(".")
+    return bool(stem) and suffix.lower() in _IMAGE_SUFFIXES
 
 
 def stem_of(name: str) -> str:
@@ -90,7 +102,9 @@ def loose_stem(name: str) -> str:
     They change its case, decompose or percent-encode its letters, replace its spaces, and swap or
     double its suffix.
     """
-    name = unicodedata.normalize("NFC", unquote(stem_of(name))).casefold()
-    while (stem := stem_of(name)) != name:
-        name = stem
-    return name.replace(" ", "_")
+    name = stem_of(name)
+    if not _PLAIN_STEM.fullmatch(name):
+        name = unicodedata.normalize("NFC", unquote(name))
+        while (stem := stem_of(name)) != name:
+            name = stem
+    return name.casefold().replace(" ", "_")

@@ -5,15 +5,16 @@ import gzip
 import json
 import math
 import os
+import re
 import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import yaml
-from bs4.dammit import UnicodeDammit
 from lxml import etree
 
 from detect.common.progress import log
@@ -26,12 +27,14 @@ MAX_YAML_BYTES = 2**24
 MAX_YAML_REPEATED = 10**6  # Characters that aliases may add to a document.
 
 _MAX_NUMBER = 1e15  # Tools write larger ones for "none", and their products overflow.
+_NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _CHUNK_BYTES = 2**20
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 _EMPTY_TEXTS = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # Neither Excel nor Notepad writes these, and a few words in Windows-1252 would pass for them.
 _RARE_ENCODINGS = [
     *(f"cp{number}" for number in (437, 720, 737, 775, *range(850, 870), 1006, 1125, 1258)),
+    *(f"cp{number}" for number in (273, 424, 500, 875, 1026, 1140)),
     *(f"iso8859-{number}" for number in (3, 4, 10, 14, 15, 16)),
     *("iso-8859-1", "iso-8859-13", "hp-roman8", "maciceland", "maclatin2", "macturkish"),
 ]
@@ -76,14 +79,14 @@ def walk(
             if is_folder and level < depth:
                 enqueue = pending.append if child.is_symlink() else pending.appendleft
                 enqueue((path, level + 1))
-    return sorted(paths, key=lambda path: path.parts)
+    return sorted(paths, key=attrgetter("parts"))
 
 
 def _children(folder: Path, skip: Callable[[Path, str | None], None]) -> list[os.DirEntry]:
     """Returns the entries of a folder, without the hidden ones and the links that never end."""
     try:
         with os.scandir(folder) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
+            entries = sorted(listing, key=attrgetter("name"))
     except OSError as error:
         skip(folder, error.strerror)
         return []
@@ -128,6 +131,8 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 def read_text(path: Path, findings: Findings | None = None, limit: int = MAX_FILE_BYTES) -> str:
     """Reads text in UTF-8, UTF-16 or a code page. Any but the first is noted in `findings`."""
+    from bs4.dammit import UnicodeDammit  # Slow to import, and XML and JSON do without it.
+
     if (data := read_bytes(path, limit)) in _EMPTY_TEXTS:
         return ""
     decoded = UnicodeDammit(data, user_encodings=["utf-8"], exclude_encodings=_RARE_ENCODINGS)
@@ -226,6 +231,11 @@ def to_floats(values: Sequence[Any], names: Sequence[str] | str) -> list[float]:
     except (TypeError, ValueError, OverflowError):
         pass
     return list(map(to_float, values, [names] * len(values) if isinstance(names, str) else names))
+
+
+def is_number(text: str) -> bool:
+    """Tells whether a cell is a number, with a decimal point or a decimal comma."""
+    return bool(_NUMBER.fullmatch(text))
 
 
 def to_bool(value: Any) -> bool:

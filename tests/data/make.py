@@ -162,7 +162,92 @@ def labelme(folder, scene=SCENE):
     return folder
 
 
+def labelstudio_region(name, x1, y1, x2, y2):
+    """Returns a rectangle as Label Studio stores it, in percent."""
+    x, y, width, height = x1 / WIDTH, y1 / HEIGHT, (x2 - x1) / WIDTH, (y2 - y1) / HEIGHT
+    value = {"x": 100 * x, "y": 100 * y, "width": 100 * width, "height": 100 * height}
+    value |= {"rotation": 0, "rectanglelabels": [name]}
+    size = {"original_width": WIDTH, "original_height": HEIGHT}
+    return {"id": f"r{x1}", "type": "rectanglelabels", "value": value, **size}
+
+
+def labelstudio_tasks(scene=SCENE):
+    return [
+        {
+            "id": n,
+            "data": {"image": f"/data/upload/3/0fe4a91c-{stem}.jpg"},
+            "annotations": [{"result": [labelstudio_region(*item) for item in objects]}],
+        }
+        for n, (stem, objects) in enumerate(scene.items(), 1)
+    ]
+
+
+def labelstudio(folder, scene=SCENE, tasks=None):
+    images(folder, scene)
+    write(folder / "project-3.json", json.dumps(tasks or labelstudio_tasks(scene), indent=1))
+    return folder
+
+
+def createml(folder, scene=SCENE):
+    images(folder, scene)
+    document = []
+    for stem, objects in scene.items():
+        items = []
+        for name, x1, y1, x2, y2 in objects:
+            box = {"x": (x1 + x2) / 2, "y": (y1 + y2) / 2, "width": x2 - x1, "height": y2 - y1}
+            items.append({"label": name, "coordinates": box})
+        document.append({"image": f"{stem}.jpg", "annotations": items})
+    write(folder / "_annotations.createml.json", json.dumps(document, indent=1))
+    return folder
+
+
+def imagefolder(folder, scene=SCENE):
+    images(folder, scene)
+    lines = []
+    for stem, objects in scene.items():
+        boxes = [[x1, y1, x2 - x1, y2 - y1] for _, x1, y1, x2, y2 in objects]
+        fields = {"bbox": boxes, "categories": [name for name, *_ in objects]}
+        lines.append(json.dumps({"file_name": f"{stem}.jpg", "objects": fields}) + "\n")
+    write(folder / "metadata.jsonl", "".join(lines))
+    return folder
+
+
+def retinanet(folder, scene=SCENE):
+    images(folder, scene)
+    rows = [
+        f"{stem}.jpg,{','.join(map(str, box))},{name}\n"
+        for stem, objects in scene.items()
+        for name, *box in objects or [[""] * 5]
+    ]
+    write(folder / "_annotations.csv", "".join(rows))
+    return folder
+
+
+def kitti_labels(folder, scene=SCENE):
+    for stem, objects in scene.items():
+        rows = (
+            f"{name} 0.00 0 -1.57 {x1} {y1} {x2} {y2} 1.6 1.7 4.1 2.9 1.5 8.3 -1.2\n"
+            for name, x1, y1, x2, y2 in objects
+        )
+        write(folder / f"{stem}.txt", "".join(rows))
+
+
+def kitti(folder, scene=SCENE):
+    images(folder, scene)
+    kitti_labels(folder, scene)
+    return folder
+
+
+def dota(folder, scene=SCENE):
+    images(folder, scene)
+    for stem, objects in scene.items():
+        rows = (f"{a} {b} {c} {b} {c} {d} {a} {d} {name} 0\n" for name, a, b, c, d in objects)
+        write(folder / f"{stem}.txt", "".join(rows))
+    return folder
+
+
 FORMATS = [voc, coco, yolo, csv, cvat, labelme]
+MORE_FORMATS = [labelstudio, createml, imagefolder, retinanet, kitti, dota]
 WITH_SIZES = [voc, coco, csv, cvat, labelme]
 ONE_FILE_PER_IMAGE = [voc, yolo, labelme]
 

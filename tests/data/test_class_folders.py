@@ -31,3 +31,10 @@ def test_split_folders_alone_are_not_classes(tmp_path):
     for name in ("train/images/a.jpg", "val/b.jpg"):
         make.image(tmp_path / name)
     make.refused(tmp_path, "no annotations")
+
+
+def test_a_third_folder_beside_two_splits_is_no_class(tmp_path):
+    for name in ("train/cat/a.jpg", "train_night/dog/b.jpg", "val/dog/c.jpg"):
+        make.image(tmp_path / name)
+    splits = {name: labels(samples) for name, samples in read(tmp_path).splits.items()}
+    assert splits == {"train": {"a": "cat"}, "val": {"c": "dog"}, "other": {"b": "dog"}}

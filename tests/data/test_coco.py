@@ -106,3 +106,32 @@ def test_two_files_on_the_same_images_are_refused(document, tmp_path):
     copy = make.write(make.coco(tmp_path) / "copy.json", json.dumps(document))
     refused(tmp_path, copy, "_annotations.coco.json", "both label")
     expect(copy)
+
+
+def test_a_box_turns_by_its_rotation_unless_it_belongs_to_a_mask(document, tmp_path):
+    for annotation in document["annotations"][1:3]:
+        annotation["attributes"] = {"occluded": False, "rotation": 270.0}
+    document["annotations"][1]["segmentation"] = [[40, 10, 70, 10, 70, 45]]
+    document["annotations"][2] |= {"bbox": [10, 20, 30, 10], "segmentation": []}
+    scene = {**SCENE, "b": [("dog", 20, 10, 30, 40)]}
+    expect(make.coco(tmp_path, document=document), scene, repairs={"shape_to_box": 1})
+
+
+@pytest.mark.parametrize(
+    ("count", "more", "objects"),
+    [(1, {"attributes": {"occluded": False}}, 1), (3, {}, 3), (2, {}, 0)],
+)
+def test_masks_flagged_as_crowds_are_objects_from_cvat_or_in_the_majority(
+    count, more, objects, document, tmp_path
+):
+    for annotation in document["annotations"][:count]:
+        annotation |= {"iscrowd": 1, "segmentation": {"counts": [9, 4], "size": [50, 80]}, **more}
+    repairs = {"crowd_to_object": objects} if objects else {}
+    dataset = expect(make.coco(tmp_path, document=document), repairs=repairs)
+    assert dataset.splits["all"].crowd.sum() == count - objects
+
+
+def test_a_region_to_ignore_is_a_crowd(document, tmp_path):
+    document["annotations"][0]["ignore"], document["annotations"][1]["ignore"] = 0, 1
+    samples = expect(make.coco(tmp_path, document=document)).splits["all"]
+    assert samples.crowd.tolist() == [False, True, False, False]

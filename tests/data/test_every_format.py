@@ -154,12 +154,6 @@ def test_mostly_missing_images_are_refused_until_their_folder_is_given(write, tm
 
 
 @one_file_per_image
-def test_two_images_for_one_label_are_refused(write, tmp_path):
-    make.image(write(tmp_path) / "a.png")
-    refused(tmp_path, tmp_path / "a.jpg", tmp_path / "a.png")
-
-
-@one_file_per_image
 def test_empty_labels_and_missing_label_files_are_background_counted_separately(write, tmp_path):
     write(tmp_path, {**SCENE, "empty": []})
     make.images(tmp_path, ["none", "zero"])

@@ -91,3 +91,42 @@ def test_labelme_falls_back_to_its_embedded_image(tmp_path):
     (folder / "b.jpg").unlink()
     [image] = read(folder).splits["all"].pictures
     assert (decode(image) == decode(data)).all()
+
+
+PARTS = [("dog", 4, 30), ("dog", 4, 60), ("dog", 0, 40), ("dog", 0, 45), ("cat", 4, 50)]
+JOINED = [("dog", 30, 5, 70, 15), ("dog", 40, 5, 50, 15), ("dog", 45, 5, 55, 15)]
+
+
+def test_cvat_shapes_of_one_class_and_group_are_one_object(tmp_path):
+    make.cvat(tmp_path, {"b": [("cat", 1, 1, 2, 2), ("dog", 1, 1, 2, 2)]})
+    boxes = "".join(
+        f'<box label="{name}" group_id="{group}" xtl="{x}" ytl="5" xbr="{x + 10}" ybr="15"/>'
+        for name, group, x in PARTS
+    )
+    make.edit(tmp_path / "annotations.xml", "</image>", f"{boxes}</image>")
+    dataset = read(tmp_path)
+    assert make.scene_of(dataset.splits["all"])["b"][2:] == [*JOINED, ("cat", 50, 5, 60, 15)]
+    assert dataset.findings.counts == {"merged_part": 1}
+
+
+def test_labelme_shapes_of_one_class_and_group_are_one_object(tmp_path):
+    shapes = [
+        {"label": name, "group_id": 0 if group else None, "points": [[x, 5], [x + 10, 15], [x, 9]]}
+        for name, group, x in PARTS
+    ]
+    scene = {"b": [*JOINED, ("cat", 50, 5, 60, 15)]}
+    repairs = {"shape_to_box": 5, "merged_part": 1}
+    expect(labelme_with(tmp_path, None, shapes=shapes), scene, repairs=repairs)
+
+
+@pytest.mark.parametrize("label", ["__ignore__", "_background_"])
+def test_labelme_ignore_regions_are_no_class(label, tmp_path):
+    labelme_with(tmp_path, {"label": label, "shape_type": "rectangle", "points": [[1, 2], [9, 9]]})
+    assert expect(tmp_path, {"b": SCENE["b"]}, repairs={"ignore_region": 1}).classes == ("dog",)
+
+
+def test_cvat_attributes_mark_crowds_and_difficult_boxes(tmp_path):
+    flags = '<attribute name="is_crowd">true</attribute><attribute name="difficult">1</attribute>'
+    cvat_with(tmp_path, f'<box label="dog" xtl="1" ytl="2" xbr="9" ybr="9">{flags}</box>')
+    samples = read(tmp_path).splits["all"]
+    assert samples.crowd.tolist() == samples.difficult.tolist() == [False, True]

@@ -98,6 +98,15 @@ def prepared(tmp_path_factory):
         {"label": label, "file_name": kinds.Text()},
         lambda stem, items: {"label": items[0][0] if items else -1, "file_name": f"{stem}.JPEG"},
     )
+    prepare(
+        "stanford_dogs",
+        None,
+        {"label": label, "objects": kinds.Sequence({"bbox": kinds.BBoxFeature()})},
+        lambda _, items: {
+            "label": items[0][0] if items else -1,
+            "objects": [{"bbox": item["bbox"]} for item in objects(items, 0)],
+        },
+    )
     return root
 
 
@@ -146,6 +155,11 @@ def test_imagenet_gives_labels():
     assert (splits.train.ids, len(splits.train.boxes), splits.test) == (["a", "b", "c"], 0, None)
 
 
+def test_boxes_without_labels_take_that_of_their_image():
+    expected = [[(items[0][0], *item[1:]) for item in items] for items in SCENE.values()]
+    assert sorted(scenes("tfds:stanford_dogs")["train"].values()) == sorted(expected)
+
+
 def test_a_split_without_labels_cannot_be_chosen():
     dataset = read("tfds:voc/2012")
     assert dataset.findings.notes["unlabelled_split"] == 1
@@ -182,16 +196,43 @@ def test_damaged_and_missing_shards_are_refused(copy):
     refused(copy, shard, "missing")
 
 
-def test_metadata_cannot_import_a_module(copy, monkeypatch):
+BUILT_IN = "tensorflow_datasets.core.features.features_dict.FeaturesDict"
+NESTED = {"features": {"image": {"pythonClassName": "planted.Feature", "tensor": {}}}}
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        {"pythonClassName": "planted.Feature", "featuresDict": {}},
+        {"pythonClassName": BUILT_IN, "featuresDict": NESTED},
+        {"pythonClassName": BUILT_IN, "type": "planted.Feature", "content": {}},
+        {
+            "type": BUILT_IN,
+            "proto_cls": "tensorflow_datasets.FeaturesDict",
+            "content": json.dumps(NESTED),
+        },
+    ],
+)
+def test_metadata_cannot_import_a_module(features, copy, monkeypatch):
     make.write(copy / "planted.py", "raise SystemExit")
     monkeypatch.syspath_prepend(copy)
-    features = json.loads((copy / "features.json").read_bytes())
-    make.write(
-        copy / "features.json", json.dumps(features | {"pythonClassName": "planted.Feature"})
-    )
+    make.write(copy / "features.json", json.dumps(features))
+    refused(copy, "planted.Feature", "not imported")
+
+
+def test_the_description_of_a_set_cannot_import_a_module(copy, monkeypatch):
+    make.write(copy / "planted.py", "raise SystemExit")
+    monkeypatch.syspath_prepend(copy)
+    path = copy / "dataset_info.json"
+    info = json.loads(path.read_bytes()) | {"moduleName": "planted.builder"}
+    make.write(path, json.dumps(info))
+    assert scenes(copy)["train"] == SCENE
+    features = {"pythonClassName": BUILT_IN, "featuresDict": NESTED}
+    make.write(path, json.dumps(info | {"features": features}))
     refused(copy, "planted.Feature", "not imported")
 
 
 def test_nothing_is_downloaded(prepared):
     refused("tfds:coco/2014", prepared, "tfds.builder('coco/2014')", "the original files")
+    refused("tfds:coco/2014", "pip install tensorflow importlib_resources")
     refused("tfds:voc", "tfds:voc/2007, tfds:voc/2012")

@@ -151,3 +151,16 @@ def test_two_label_files_for_one_image_are_refused(tmp_path):
     shutil.rmtree(tmp_path / "ImageSets")
     shutil.copytree(tmp_path / "Annotations", tmp_path / "labels")
     refused(tmp_path, tmp_path / "Annotations/a.xml", tmp_path / "labels/a.xml", "both label")
+
+
+@pytest.mark.parametrize(
+    "xml",
+    [
+        f"{box(16, 21, 45, 30)}<attributes><attribute><name>occluded</name><value>5</value>"
+        "</attribute><attribute><name>rotation</name><value>90.0</value></attribute></attributes>",
+        "<robndbox><cx>30</cx><cy>25</cy><w>30</w><h>10</h><angle>1.57079633</angle></robndbox>",
+    ],
+)
+def test_a_rotated_box_becomes_its_bounds(xml, tmp_path):
+    with_object(tmp_path, f"<name>x</name>{xml}")
+    expect(tmp_path, {"a": [("x", 25, 10, 35, 40)]}, repairs={"shape_to_box": 1})

@@ -194,3 +194,41 @@ def test_roboflow_puts_images_and_labels_inside_each_split(tmp_path):
     make.write(tmp_path / "data.yaml", f"train: ../train/images\nval: ../valid/images\n{NAMES}")
     assert make.scenes_of(read(tmp_path)) == BOTH
     expect(tmp_path / "valid", OTHER)
+
+
+def test_keypoints_are_refused_from_below_their_data_yaml(root):
+    make.write(root / "data.yaml", f"{NAMES}kpt_shape: [2, 2]\n")
+    refused(root / "labels/val", "data.yaml", "keypoints")
+
+
+def test_a_split_may_list_its_images(root):
+    text = f"{NAMES}train:\n  - images/train/a.jpg\n  - images/train/c.jpg\nval: images/val\n"
+    dataset = read(make.write(root / "data.yaml", text))
+    assert make.scenes_of(dataset) == {"train": {"a": SCENE["a"], "c": SCENE["c"]}, "val": OTHER}
+
+
+def test_an_export_takes_its_own_folders_over_those_of_an_older_one(tmp_path):
+    for folder, scene in {tmp_path: OTHER, tmp_path / "newer": SCENE}.items():
+        make.images(folder / "train/images", scene)
+        make.yolo_labels(folder / "train/labels", scene)
+    make.write(tmp_path / "newer/data.yaml", f"train: ../train/images\n{NAMES}")
+    assert make.scenes_of(read(tmp_path / "newer")) == {"train": SCENE}
+
+
+def test_repeated_names_leave_the_ids_of_later_classes_alone(tmp_path):
+    make.images(tmp_path, SCENE)
+    make.yolo_labels(tmp_path, SCENE, ["-", "-", "cat", "dog"])
+    make.write(tmp_path / "obj.names", "-\n-\ncat\ndog\n")
+    samples = expect(tmp_path).splits["all"]
+    assert samples.classes == ("-", "cat", "dog")
+    assert samples.category_ids == {"-": 1, "cat": 3, "dog": 4}
+
+
+@pytest.mark.parametrize("source", ["", "data.yaml"])
+def test_a_folder_that_data_yaml_omits_is_counted(source, root):
+    make.images(root / "images/train_night", OTHER)
+    make.yolo_labels(root / "labels/train_night", OTHER)
+    make.write(root / "data.yaml", NAMES + SPLITS)
+    dataset = read(root / source)
+    assert (make.scenes_of(dataset), dataset.findings.counts) == (BOTH, {"unlisted": 2})
+    assert "train_night" in dataset.findings.examples["unlisted"][0]

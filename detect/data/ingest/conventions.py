@@ -38,6 +38,15 @@ _MISTAKES = {  # By what the format expects, and what was written. The likelier 
     },
     Convention.CORNERS: {},  # Sizes in place of corners turn boxes inside out.
 }
+_FRACTIONS = (
+    "lie within the first pixel. They are probably fractions of the image, but this format holds "
+    "pixels. Export them again."
+)
+_KEYPOINTS = "are probably followed by keypoints, not polygons. Export them as boxes alone."
+_SWAPPED = (
+    "end before they start. The numbers probably use the wrong convention for this format, such "
+    "as x, y, width, height instead of corners. Export them again."
+)
 
 
 def wrong_convention(boxes: np.ndarray, sizes: np.ndarray, convention: Convention) -> str | None:
@@ -52,7 +61,8 @@ def wrong_convention(boxes: np.ndarray, sizes: np.ndarray, convention: Conventio
     Returns:
         Sentences that name the cause and the fix, to follow the file's name and a colon.
     """
-    return wrong_conventions(boxes, sizes, convention, np.zeros(len(boxes), int)).get(0)
+    causes = wrong_conventions(boxes, sizes, convention, np.zeros(len(boxes), int))
+    return next(iter(causes.values()), None)
 
 
 def wrong_conventions(
@@ -63,7 +73,9 @@ def wrong_conventions(
     areas: np.ndarray | None = None,
     keypoints: np.ndarray | None = None,
 ) -> dict[int, str]:
-    """Judges groups of boxes apart, as `wrong_convention` does. Returns the causes by group.
+    """Judges groups of boxes apart, as `wrong_convention` does.
+
+    Returns a cause for each group that is wrong, under the index of its first odd box.
 
     Args:
         groups: (m,) the index of each box's file or folder.
@@ -74,50 +86,47 @@ def wrong_conventions(
     def count(mask: np.ndarray) -> np.ndarray:
         return np.bincount(groups[mask], minlength=len(totals))
 
-    def blame(guilty: np.ndarray, counts: np.ndarray, cause: str) -> None:
-        for group in np.flatnonzero(guilty & (counts > 0)).tolist():
-            causes.setdefault(group, f"{counts[group]:,} of all {totals[group]:,} boxes {cause}")
+    def blame(odd: np.ndarray, needed: np.ndarray | float, cause: str) -> None:
+        """Blames the groups with as many odd boxes as needed, unless they have a cause already."""
+        counts = count(odd)
+        guilty = (counts > 0) & (counts >= needed) & ~blamed
+        blamed[guilty] = True
+        rows = np.flatnonzero(odd & guilty[groups])
+        for group, first in zip(*np.unique(groups[rows], return_index=True), strict=True):
+            causes[int(rows[first])] = f"{counts[group]:,} of all {totals[group]:,} boxes {cause}"
 
     causes: dict[int, str] = {}
     totals = np.bincount(groups)
+    blamed = np.zeros(len(totals), bool)
     # Among many groups, chance alone puts several odd boxes into one.
     enough = _MIN_COUNT + int(math.log2(np.count_nonzero(totals) or 1))
+    many = np.maximum(enough, _MIN_SHARE * totals)
+    most = np.maximum(min(enough, len(boxes)), totals / 2)
 
-    tiny = count(_in_fractions(boxes, sizes))
-    guilty = (tiny == totals) | (tiny >= np.maximum(enough, _MIN_SHARE * totals))
-    cause = "lie within the first pixel. They are probably fractions of the image, but this format"
-    blame(guilty, tiny, f"{cause} holds pixels. Export them again.")
-
+    blame(_in_fractions(boxes, sizes), np.minimum(many, totals), _FRACTIONS)
     if keypoints is not None:
-        posed = count(keypoints)
-        guilty = posed >= np.maximum(min(enough, len(boxes)), totals / 2)
-        blame(guilty, posed, "are followed by keypoints, it seems. Export them as boxes alone.")
+        blame(keypoints, most, _KEYPOINTS)
+    blame(_is_swapped(boxes), many, _SWAPPED)
 
-    swapped = count(_is_swapped(boxes))
-    cause = "end before they start. The numbers probably use the wrong convention for this format,"
-    cause += f" such as {Convention.TOP_LEFT.value} instead of corners. Export them again."
-    blame(swapped >= np.maximum(enough, _MIN_SHARE * totals), swapped, cause)
-
-    overhangs = _overhangs(boxes, sizes)
-    misfits = count(overhangs[:, 0] | overhangs[:, 1])
+    sideways, vertical = _overhangs(boxes, sizes)
+    misfits = sideways | vertical
     # A wrong convention moves boxes along both axes, where a conveyor leads them over one border.
-    suspect = (count(overhangs[:, 0]) > 0) & (count(overhangs[:, 1]) > 0)
-    suspect &= misfits >= np.maximum(enough, _MIN_OVERHANG_SHARE * totals)
+    suspect = (count(sideways) > 0) & (count(vertical) > 0)
+    suspect &= count(misfits) >= np.maximum(enough, _MIN_OVERHANG_SHARE * totals)
     for written, mistake in _MISTAKES[convention].items():
         advice = (
             f"when read as {written.value}. The numbers probably use the wrong convention, with "
             f"{mistake}. Export them again as {convention.value}"
         )
-        if written is Convention.CORNERS and areas is not None:
-            others = _to_corners(_from_corners(boxes, convention), written)
-            matches = count(_has_area(others, areas) & ~_has_area(boxes, areas))
-            guilty = matches >= np.maximum(min(enough, len(boxes)), totals / 2)
-            blame(guilty, matches, f"have their stated area only {advice}.")
+        if written is Convention.CORNERS and areas is not None and areas.any():
+            others = _read_as(written, boxes, convention)
+            matches = _has_area(others, areas) & ~_has_area(boxes, areas)
+            blame(matches, most, f"have their stated area only {advice}.")
         if suspect.any():
-            others = _to_corners(_from_corners(boxes, convention), written)
-            left = count(_is_swapped(others) | _overhangs(others, sizes).any(axis=1))
+            others = _read_as(written, boxes, convention)
+            left = count(_is_swapped(others) | np.logical_or(*_overhangs(others, sizes)))
             cause = f"leave their image, but fit {advice}, or clip them if they are right."
-            blame(suspect & (left <= _MAX_UNEXPLAINED * misfits), misfits, cause)
+            blame(misfits & suspect[groups], left / _MAX_UNEXPLAINED, cause)
     return causes
 
 
@@ -158,10 +167,14 @@ def _is_swapped(boxes: np.ndarray) -> np.ndarray:
     return (boxes[:, 0] > boxes[:, 2]) | (boxes[:, 1] > boxes[:, 3])
 
 
-def _overhangs(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Returns (m, 2) whether each box clearly leaves its image, sideways and up or down."""
-    low, high = boxes[:, :2], boxes[:, 2:]
-    return np.maximum(-low, high - sizes[:, ::-1]) > _SLACK * np.abs(high - low) + 1
+def _overhangs(boxes: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns whether each box clearly leaves its image sideways, and whether up or down."""
+
+    def overhangs(low: np.ndarray, high: np.ndarray, side: np.ndarray) -> np.ndarray:
+        return np.maximum(-low, high - side) > _SLACK * np.abs(high - low) + 1
+
+    x1, y1, x2, y2 = boxes.T
+    return overhangs(x1, x2, sizes[:, 1]), overhangs(y1, y2, sizes[:, 0])
 
 
 def _has_area(boxes: np.ndarray, areas: np.ndarray) -> np.ndarray:
@@ -169,16 +182,11 @@ def _has_area(boxes: np.ndarray, areas: np.ndarray) -> np.ndarray:
     return (np.abs(own - areas) < 1e-3 * areas) & ~_is_swapped(boxes)
 
 
-def _from_corners(boxes: np.ndarray, convention: Convention) -> np.ndarray:
-    low, high = boxes[:, :2], boxes[:, 2:]
-    if convention is Convention.CORNERS:
-        return boxes
-    return np.hstack([low if convention is Convention.TOP_LEFT else (low + high) / 2, high - low])
-
-
-def _to_corners(numbers: np.ndarray, convention: Convention) -> np.ndarray:
-    point, size = numbers[:, :2], numbers[:, 2:]
-    if convention is Convention.CORNERS:
-        return numbers
-    low = point if convention is Convention.TOP_LEFT else point - size / 2
+def _read_as(written: Convention, boxes: np.ndarray, assumed: Convention) -> np.ndarray:
+    """Recovers the numbers of boxes that were read as a point and a size, and reads them anew."""
+    size = boxes[:, 2:] - boxes[:, :2]
+    point = boxes[:, :2] + size / 2 if assumed is Convention.CENTRE else boxes[:, :2]
+    if written is Convention.CORNERS:
+        return np.hstack([point, size])
+    low = point - size / 2 if written is Convention.CENTRE else point
     return np.hstack([low, low + size])

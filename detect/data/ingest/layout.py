@@ -2,21 +2,29 @@
 
 import re
 from collections import Counter, defaultdict
+from functools import cache
 from pathlib import Path
 
 from detect.data.ingest.findings import Findings
 from detect.data.ingest.pairing import Folder, ImageIndex
 from detect.data.ingest.raw import RawDataset, RawImage
 from detect.data.ingest.unlabelled import leave_out_unlabelled
-from detect.data.names import UNSPLIT, portable, role, split_of_file, split_of_folder, split_of_path
-
-ONE_FILE_PER_IMAGE = ("voc", "labelme", "yolo")
+from detect.data.names import (
+    UNSPLIT,
+    folder_of,
+    portable,
+    role,
+    split_of_file,
+    split_of_folder,
+    split_of_path,
+    stem_of,
+)
 
 
 def attach_images(dataset: RawDataset, folder: Folder, findings: Findings) -> ImageIndex | None:
     """Finds each record's image file. For per-image label files, returns the index it searched."""
     raw_images = dataset.images
-    if dataset.format not in ONE_FILE_PER_IMAGE:
+    if not dataset.one_file_per_image:
         folder.find(raw_images, findings)
         return None
     stems = [str(raw.id) for raw in raw_images]
@@ -44,12 +52,12 @@ def split_by_names(
     by_file: dict[Path | str, str | None] = {}
     for raw in dataset.images:
         if raw.origin not in by_file:
-            origin = Path(raw.origin)
-            named = None if dataset.format in ONE_FILE_PER_IMAGE else split_of_file(origin.name)
-            by_file[raw.origin] = named or split_of_path(origin.parent, root)
+            named_for_image = dataset.one_file_per_image or stem_of(raw.name) == raw.path.stem
+            named = None if named_for_image else split_of_file(raw.path.name)
+            by_file[raw.origin] = named or split_of_path(folder_of(raw.path), root)
         split = by_file[raw.origin]
         if not split and isinstance(raw.image, Path):
-            split = split_of_path(raw.image.parent, folder.image_dir or root)
+            split = split_of_path(folder_of(raw.image), folder.image_dir or root)
         if split and not raw.splits:
             raw.splits = (split,)
     if index:
@@ -68,14 +76,14 @@ def background_images(
     splits, used = defaultdict(set), set()
     for raw in raw_images:
         if isinstance(raw.image, Path):
-            splits[raw.image.parent].add(raw.splits)
+            splits[folder_of(raw.image)].add(raw.splits)
             used.add(raw.image)
     agreed = {}
     for parent, options in splits.items():
         if len(options) == 1 and (not only or only in map(split_of_folder, parent.parts)):
             agreed[parent] = options.pop()
-    rest = (path for path in index.paths if path not in used and path.parent in agreed)
-    return [RawImage.background(path, agreed[path.parent]) for path in rest]
+    rest = (path for path in index.paths if path not in used and folder_of(path) in agreed)
+    return [RawImage.background(path, agreed[folder_of(path)]) for path in rest]
 
 
 def report_unused_images(
@@ -87,7 +95,7 @@ def report_unused_images(
     unlabelled = {}
     for path in index.paths:
         if path not in used:
-            split = split_of_path(path.parent, folder.root)
+            split = split_of_path(folder_of(path), folder.root)
             if split and roles and role(split) not in roles:
                 unlabelled[split] = path.parent
             else:
@@ -100,6 +108,17 @@ def report_unused_images(
                 f"{parent}: the split {split} has images, but no labels under {folder.root}. Add "
                 "them, or move the folder away."
             )
+
+
+def count_unlisted(dataset: RawDataset, images: list[Path], findings: Findings) -> None:
+    """Counts those of `images` that no record uses, under this path or through a link."""
+    used = {raw.image for raw in dataset.images if isinstance(raw.image, Path)}
+    if unused := [path for path in images if path not in used]:
+        resolved = cache(Path.resolve)
+        real = {(resolved(folder_of(path)), path.name) for path in used}
+        for path in unused:
+            if (resolved(folder_of(path)), path.name) not in real:
+                findings.add("unlisted", path)
 
 
 def finish_splits(

@@ -15,6 +15,7 @@ from detect.errors import UserError
 
 Box = tuple[float, float, float, float]
 
+ONE_FILE_PER_IMAGE = ("voc", "labelme", "yolo", "kitti", "dota")
 ANY_FILE = ""  # In `category_ids`, the origin that stands for every file.
 
 
@@ -50,9 +51,14 @@ class RawImage:
     image: EncodedImage | None = None
     header: Header | None = None
 
+    @property
+    def path(self) -> Path:
+        """The file that describes it."""
+        return self.origin if isinstance(self.origin, Path) else Path(self.origin)
+
     def __str__(self) -> str:
         """Names the annotation file, and also the image if the file describes several."""
-        same_stem = not self.name or stem_of(self.name) == Path(self.origin).stem
+        same_stem = not self.name or stem_of(self.name) == self.path.stem
         return str(self.origin) if same_stem else f"{self.origin} ({self.name})"
 
     @staticmethod
@@ -72,11 +78,12 @@ class RawDataset:
     category_ids: dict[Path | str, dict[str, Id]] = field(default_factory=dict)  # by origin
     convention: Convention = Convention.CORNERS  # how the format writes a box
     unused_labels: list[str] = field(default_factory=list)  # stems of label files not read
+    states_sizes: bool = True  # False if the format has no place for an image's size
     is_catalogue: bool = False  # Users fetch only some of the images that it describes.
 
     @property
     def one_file_per_image(self) -> bool:
-        return self.format in ("voc", "labelme", "yolo", "kitti", "dota")
+        return self.format in ONE_FILE_PER_IMAGE
 
     @staticmethod
     def join(parts: Sequence["RawDataset"]) -> "RawDataset":
@@ -94,6 +101,10 @@ class NotAnnotations(UserError):
     """A well-formed file that holds something other than annotations."""
 
 
+class UnsupportedFormat(NotAnnotations):
+    """Annotations in a format that is recognised, but not read."""
+
+
 def stated_size(height: Any, width: Any) -> tuple[int, int] | None:
     """Returns the size as integers, or None if either side is missing or not positive."""
     try:
@@ -101,7 +112,3 @@ def stated_size(height: Any, width: Any) -> tuple[int, int] | None:
     except (TypeError, ValueError, OverflowError):
         return None
     return size if 0 < min(size) <= max(size) < 2**31 else None
-
-
-def enclosing_box(xs: Sequence[float], ys: Sequence[float]) -> Box:
-    return min(xs), min(ys), max(xs), max(ys)

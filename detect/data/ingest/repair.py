@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from detect.data.classes import class_name, group_by_case, match_classes
 from detect.data.images import Header, Orientation
+from detect.data.ingest.conventions import wrong_conventions
 from detect.data.ingest.findings import Findings
-from detect.data.ingest.raw import RawDataset, RawImage, Units
-from detect.data.names import split_order
+from detect.data.ingest.raw import ANY_FILE, RawDataset, RawImage, Units
+from detect.data.names import folder_of, split_order
 from detect.data.samples import Samples, box_areas, to_offsets
 from detect.errors import suggest
 
@@ -18,8 +20,6 @@ MAX_BOXES_PER_IMAGE = 100_000
 SIZE_MISMATCHES = ("refuse", "rescale", "keep")
 
 _CLIP_TOLERANCE = 0.01  # Pixels. Clipping by less than this is not reported.
-_MIN_SWAPPED_COUNT = 5  # Swapped corners are refused if they reach both this count and fraction.
-_MIN_SWAPPED_FRACTION = 0.2
 
 
 def build_splits(
@@ -35,17 +35,24 @@ def build_splits(
         pictures=[raw.image for raw in raw_images],  # type: ignore[misc]
         sizes=np.array([_header(raw).upright_size for raw in raw_images], np.int64).reshape(-1, 2),
         offsets=to_offsets([len(raw.objects) for raw in raw_images]),
-        boxes=np.array([item.box for item in objects], np.float64).reshape(-1, 4),
+        boxes=np.fromiter(chain.from_iterable(x.box for x in objects), np.float64).reshape(-1, 4),
         labels=np.array([labels[item.name] for item in objects], np.int32),
         difficult=np.array([item.difficult for item in objects], bool),
         crowd=np.array([item.crowd for item in objects], bool),
         areas=np.array([item.area for item in objects], np.float64),
         image_labels=np.array([labels[x.label] if x.label else -1 for x in raw_images], np.int32),
     )
+    keypoints = np.array([item.maybe_keypoints for item in objects], bool)
+    _refuse_wrong_conventions(samples, dataset, keypoints, size_mismatch, findings)
     _to_pixels(samples, raw_images, findings)
     for row, raw in enumerate(raw_images):
         _report_image(raw, findings)
-        if raw.size != _header(raw).upright_size and raw.units != Units.FRACTIONS:
+        if raw.units == Units.FRACTIONS:
+            continue
+        if raw.size is None:
+            if raw.objects and dataset.states_sizes:
+                findings.add("missing_size", raw)
+        elif raw.size != _header(raw).upright_size:
             span = slice(*samples.offsets[row : row + 2])
             _fit_to_image(samples.boxes[span], samples.areas[span], raw, size_mismatch, findings)
     samples = _clip_and_prune(samples.keep_boxes(samples.labels >= 0), raw_images, findings)
@@ -58,7 +65,8 @@ def build_splits(
     splits = {}
     for name in sorted(rows, key=split_order):
         chosen = rows[name]
-        ids = dataset.category_ids.get(raw_images[chosen[0]].origin, {})
+        origin = raw_images[chosen[0]].origin
+        ids = dataset.category_ids.get(origin, dataset.category_ids.get(ANY_FILE, {}))
         renamed = {classes[labels[k]] if labels[k] >= 0 else k: id_ for k, id_ in ids.items()}
         splits[name] = replace(samples.take(chosen), category_ids=renamed)
     return classes, splits
@@ -128,23 +136,52 @@ def _report_image(raw: RawImage, findings: Findings) -> None:
         )
 
 
+def _refuse_wrong_conventions(
+    samples: Samples,
+    dataset: RawDataset,
+    keypoints: np.ndarray,
+    size_mismatch: str,
+    findings: Findings,
+) -> None:
+    """Judges the boxes as they were written, by file, by folder and all together."""
+    raw_images, rows = dataset.images, samples.rows
+
+    def drawn_on(raw: RawImage) -> tuple[int, int]:
+        is_stale = size_mismatch == "keep" and raw.size != _header(raw).stored_size
+        return raw.size if raw.size and not is_stale else _header(raw).upright_size
+
+    sizes = np.array([drawn_on(raw) for raw in raw_images], np.int64).reshape(-1, 2)[rows]
+    in_fractions = np.array([raw.units == Units.FRACTIONS for raw in raw_images], bool)[rows]
+    boxes = np.where(in_fractions[:, None], samples.boxes * sizes[:, [1, 0, 1, 0]], samples.boxes)
+    scopes: dict[str, list] = {
+        "": [raw.origin for raw in raw_images],
+        "in its folder, ": [folder_of(raw.path) for raw in raw_images],
+        "in the data set, ": [None] * len(raw_images),
+    }
+    if dataset.one_file_per_image:  # One refusal for a folder says more than one for each file.
+        scopes[""] = scopes.pop("")
+    judged = set()
+    for scope, keys in scopes.items():
+        indices: dict[object, int] = {}
+        groups = np.array([indices.setdefault(key, len(indices)) for key in keys], int)[rows]
+        if len(indices) in judged:
+            continue
+        judged.add(len(indices))
+        causes = wrong_conventions(
+            boxes, sizes, dataset.convention, groups, samples.areas, keypoints
+        )
+        for first, cause in causes.items():
+            findings.refuse(f"{raw_images[rows[first]].origin}: {scope}{cause}")
+        if causes:
+            return
+
+
 def _to_pixels(samples: Samples, raw_images: list[RawImage], findings: Findings) -> None:
     """Orders each box's corners and converts them to continuous pixels, in place."""
     boxes, rows = samples.boxes, samples.rows
     swapped = (boxes[:, :2] > boxes[:, 2:]).any(axis=1)
-    if swapped.sum() >= max(_MIN_SWAPPED_COUNT, _MIN_SWAPPED_FRACTION * len(boxes)):
-        findings.refuse(
-            f"{raw_images[rows[swapped][0]]}: a box ends before it starts, as do {swapped.sum()} "
-            f"of all {len(boxes)}. The numbers probably use the wrong convention for this "
-            "format, such as x, y, width, height instead of corners. Export them again."
-        )
     units = np.array([raw.units for raw in raw_images], int)[rows]
     in_pixels = units != Units.FRACTIONS
-    if in_pixels.any() and boxes[in_pixels].max() <= 1 and (boxes[in_pixels] % 1).any():
-        findings.refuse(
-            f"{raw_images[rows[in_pixels][0]]}: no coordinate here or in the other labels is above "
-            "1. They are probably fractions of the image, but this format holds pixels."
-        )
     _report("swapped_corners", rows[swapped], raw_images, findings)
     boxes[:] = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
     boxes[units == Units.VOC, :2] -= 1
@@ -157,10 +194,8 @@ def _fit_to_image(
     """Maps boxes, in place, from the stated size to an upright image of a different size."""
     header = _header(raw)
     height, width = header.upright_size
-    if raw.size is None:
-        if raw.objects:
-            findings.add("missing_size", raw)
-    elif raw.size == header.stored_size:
+    assert raw.size is not None
+    if raw.size == header.stored_size:
         findings.add("rotated_boxes", raw)
         _orient_boxes(boxes, header.orientation, height, width)
     elif size_mismatch == "rescale":
@@ -193,10 +228,7 @@ def _clip_and_prune(samples: Samples, raw_images: list[RawImage], findings: Find
     boxes = np.clip(samples.boxes, 0, _image_extents(samples))
     empty = box_areas(samples.boxes) <= 0
     outside = ~empty & (box_areas(boxes) <= 0)
-    keys = np.column_stack([rows, samples.labels, samples.boxes, samples.difficult, samples.crowd])
-    order = np.lexsort(keys.T[::-1])
-    duplicate = np.zeros(len(boxes), bool)
-    duplicate[order[1:]] = (keys[order[1:]] == keys[order[:-1]]).all(axis=1)
+    duplicate = _duplicates(samples)
     duplicate &= ~empty & ~outside
     keep = ~(empty | outside | duplicate)
     clipped = keep & (np.abs(boxes - samples.boxes) > _CLIP_TOLERANCE).any(axis=1)
@@ -207,6 +239,16 @@ def _clip_and_prune(samples: Samples, raw_images: list[RawImage], findings: Find
     _report("clipped_box", rows[clipped], raw_images, findings)
     areas = np.where(samples.areas > 0, samples.areas, box_areas(boxes))
     return replace(samples, boxes=boxes, areas=areas).keep_boxes(keep)
+
+
+def _duplicates(samples: Samples) -> np.ndarray:
+    """Returns whether each box repeats an earlier one of its image."""
+    columns = [samples.rows, samples.labels, samples.boxes, samples.difficult, samples.crowd]
+    keys = np.column_stack(columns) + 0.0  # This turns -0.0 into 0.0, whose bytes differ.
+    _, firsts = np.unique(keys.view(f"V{keys.itemsize * keys.shape[1]}"), return_index=True)
+    duplicate = np.ones(len(keys), bool)
+    duplicate[firsts] = False
+    return duplicate
 
 
 def _image_extents(samples: Samples) -> np.ndarray:

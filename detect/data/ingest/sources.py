@@ -1,32 +1,21 @@
-"""Recognises the format of a source, and runs its reader to get a `RawDataset`."""
+"""Runs the reader that a source needs, and completes its records from the folders."""
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from detect.common.progress import track
-from detect.data.ingest import layout
+from detect.data.ingest import formats, layout
 from detect.data.ingest.findings import Findings
 from detect.data.ingest.pairing import Folder
-from detect.data.ingest.raw import NotAnnotations, RawDataset, RawImage
-from detect.data.names import UNSPLIT, split_of_file, split_of_path
-from detect.data.parsing import read_json, read_text, read_xml, suffix_of
-from detect.data.readers import class_folders, coco, csv, cvat, labelme, tfds, voc, yolo
-from detect.data.readers.yolo_config import CONFIG_SUFFIXES, DataConfig, find_config, read_config
+from detect.data.ingest.raw import RawDataset
+from detect.data.ingest.survey import Survey
+from detect.data.names import UNSPLIT, is_image, role
+from detect.data.parsing import suffix_of
+from detect.data.readers import class_folders, label_files, tfds, voc, yolo_config, yolo_splits
+from detect.data.readers.yolo_config import CONFIG_SUFFIXES, DataConfig
 from detect.errors import UserError
 
-_PARSERS = {"voc": voc, "cvat": cvat, "coco": coco, "labelme": labelme, "csv": csv}
-_SUFFIXES = {
-    "voc": (".xml",),
-    "cvat": (".xml",),
-    "coco": (".json",),
-    "labelme": (".json",),
-    "csv": (".csv", ".tsv"),
-    "yolo": (),
-}
-_KNOWN = "VOC or CVAT XML, COCO or LabelMe JSON, YOLO text, CSV, or a folder for each class"
+FORMATS = (*formats.SUFFIXES, *label_files.READERS)
 
 
 def read_raw(
@@ -36,7 +25,7 @@ def read_raw(
     prefix, colon, rest = source.partition(":")
     if colon and prefix == "tfds":
         return tfds.read(rest, findings)
-    wanted = prefix if colon and prefix in _SUFFIXES else None
+    wanted = prefix if colon and prefix in FORMATS else None
     path = _absolute(rest if wanted else source)
     if not path.exists():
         raise UserError(f"{path}: no such folder or file.")
@@ -45,10 +34,10 @@ def read_raw(
     if (path / tfds.MARKER).is_file() and (path / "features.json").is_file():
         return tfds.read(str(path), findings)
     if path.is_dir():
-        folder = Folder(path, images)
+        folder = Folder(path, findings, images)
         dataset = _from_folder(folder, wanted, findings)
     else:
-        folder = Folder(voc.devkit_of(path) or path.parent, images)
+        folder = Folder(voc.devkit_of(path) or path.parent, findings, images)
         dataset = _from_file(path, folder, findings)
     layout.finish_splits(dataset, folder, findings, pixels=pixels, unlabelled=unlabelled)
     return dataset
@@ -62,16 +51,17 @@ def _absolute(path: str | Path) -> Path:
 def _from_file(path: Path, folder: Folder, findings: Findings) -> RawDataset:
     suffix = suffix_of(path)
     if suffix in CONFIG_SUFFIXES:
-        return _from_yolo(path, folder, findings)
+        return _from_yolo(yolo_config.read_config(path, findings), folder, findings)
     if voc.devkit_of(path):
-        return _from_folder(folder, "voc", findings, voc_list=path)
+        is_kitti = (folder.root / "training" / "label_2").is_dir()
+        return _from_folder(folder, "kitti" if is_kitti else "voc", findings, voc_list=path)
     if suffix != ".txt":
-        format, document = _recognise(path)
-        dataset = _PARSERS[format].parse(document, path, findings)
-    elif yolo.is_list(path):
-        return yolo.read_splits(DataConfig(path, None, {UNSPLIT: [path]}), folder, findings)
+        dataset = formats.recognise(path).parse(findings)
     else:
-        dataset = yolo.read_labels([path], folder, findings)
+        formats.refuse_wider_face(path)
+        if yolo_splits.listed_images(path):
+            return yolo_splits.read(DataConfig(path, None, {UNSPLIT: [path]}), folder, findings)
+        dataset = label_files.read(label_files.format_of([path]), [path], folder, findings, None)
     layout.attach_images(dataset, folder, findings)
     return dataset
 
@@ -79,130 +69,78 @@ def _from_file(path: Path, folder: Folder, findings: Findings) -> RawDataset:
 def _from_folder(
     folder: Folder, wanted: str | None, findings: Findings, voc_list: Path | None = None
 ) -> RawDataset:
-    config = find_config(folder.files) if wanted in (None, "yolo") else None
-    labels = yolo.label_files(folder) if wanted in (None, "yolo") else []
-    if labels and config and config.parent == folder.root:
+    texts = {} if wanted in formats.SUFFIXES else label_files.by_format(folder)
+    unrelated = texts.pop(label_files.OTHER, [])
+    configs = (
+        yolo_config.find_configs(folder.files, folder.root) if wanted in (None, "yolo") else []
+    )
+    if "yolo" in texts and configs and configs[0].parent == folder.root:
         wanted = "yolo"  # A YOLO config in the root decides the format of the whole folder.
-    parsed, failures = _parse_all(folder, wanted, findings)
-    files = {format: list(by_file) for format, by_file in parsed.items()}
-    if labels or (config and not files):
-        files["yolo"] = labels
-    if len(files) > 1:
-        findings.errors.clear()
-        raise UserError(_several_formats_message(folder.root, files))
-    format = next(iter(files), None)
-    if format is None and wanted and not failures:
-        raise UserError(f"{folder.root}: found no {wanted} annotations in it.")
+    texts = {format: paths for format, paths in texts.items() if wanted in (None, format)}
+    survey = Survey(folder, wanted, texts, findings)
+    for path in unrelated:
+        findings.add("ignored_file", path)
+
+    format = survey.only_format() or ("yolo" if configs else None)
     if format is None:
-        return _from_class_folders(folder, failures, findings)
-    if format in parsed:
-        dataset = RawDataset.join(list(parsed[format].values()))
-    else:
-        dataset = RawDataset(format, [])
-    _handle_failures(failures, dataset, folder, findings)
+        return _from_class_folders(folder, wanted, survey, findings)
     if format == "yolo":
+        survey.settle_failures(RawDataset(format, []))
+        labels = texts.get(format, [])
+        if configs:
+            config = yolo_config.read_config(yolo_config.only(configs), findings)
+        else:
+            config = yolo_splits.config_from_lists(folder, labels)
         return _from_yolo(config, folder, findings, labels)
+    if format in texts:
+        dataset = label_files.read(format, texts[format], folder, findings, None)
+    else:
+        dataset = survey.joined()
+    refused = set(survey.settle_failures(dataset))
     index = layout.attach_images(dataset, folder, findings)
     lists = [voc_list] if voc_list else [path for path in folder.files if voc.devkit_of(path)]
-    if format == "voc" and index and lists:
+    if format == "kitti":  # Its test images have no labels, and reuse the names of the others.
+        lists = [path for path in lists if role(path.stem) != "test"]
+    if format in ("voc", "kitti") and index and lists:
         dataset.images += layout.background_images(dataset.images, index)
         voc.apply_lists(dataset, lists, findings)
     else:
         layout.split_by_names(dataset, folder, index, findings)
+    dataset.images = [raw for raw in dataset.images if not refused or raw.origin not in refused]
     return dataset
 
 
 def _from_yolo(
-    path: Path | None, folder: Folder, findings: Findings, labels: Sequence[Path] = ()
+    config: DataConfig, folder: Folder, findings: Findings, labels: Sequence[Path] | None = None
 ) -> RawDataset:
-    config = read_config(path, findings) if path else yolo.config_from_lists(folder, labels)
+    """Reads a YOLO set. `labels` are its label files, if the whole folder has been searched."""
     if config.splits and not folder.image_dir:
-        return yolo.read_splits(config, folder, findings)
-    if not (labels := labels or yolo.label_files(folder)):
-        raise UserError(f"{path}: found no label files under {folder.root}.")
-    dataset = yolo.read_labels(labels, folder, findings, config.names)
+        dataset = yolo_splits.read(config, folder, findings)
+        if labels is None:
+            nearby = yolo_splits.images_of_other_splits(config, folder)
+        else:
+            nearby = [path for path in folder.files if is_image(path)]
+        layout.count_unlisted(dataset, nearby, findings)
+        return dataset
+    if not (labels := labels or label_files.by_format(folder).get("yolo")):
+        raise UserError(f"{config.path}: found no label files under {folder.root}.")
+    dataset = label_files.read("yolo", labels, folder, findings, config.names)
     index = layout.attach_images(dataset, folder, findings)
     layout.split_by_names(dataset, folder, index, findings)
     return dataset
 
 
 def _from_class_folders(
-    folder: Folder, failures: dict[Path, UserError], findings: Findings
+    folder: Folder, wanted: str | None, survey: Survey, findings: Findings
 ) -> RawDataset:
-    """Reads class folders as a last resort, unless a file looks like broken annotations."""
-    broken = [error for error in failures.values() if not isinstance(error, NotAnnotations)]
-    if broken or not (dataset := class_folders.read(folder)):
-        nothing = UserError(f"{folder.root}: found no annotations in it. Expected {_KNOWN}.")
-        *others, last = broken or [*failures.values(), nothing]
-        findings.errors += map(str, others)
-        raise last
-    for path in failures:
-        findings.add("ignored_file", path)
+    """Reads class folders as a last resort, unless a file holds annotations that were not read."""
+    survey.refuse_unread_annotations()
+    if wanted:
+        survey.refuse_everything(f"{folder.root}: found no {wanted} annotations in it.")
+    if not (dataset := class_folders.read(folder)):
+        survey.refuse_everything(
+            f"{folder.root}: found no annotations in it. Expected {formats.KNOWN}."
+        )
+    survey.settle_failures(dataset)
     layout.report_unused_images(dataset, folder, folder.inside, findings)
     return dataset
-
-
-def _parse_all(
-    folder: Folder, wanted: str | None, findings: Findings
-) -> tuple[dict[str, dict[Path, RawDataset]], dict[Path, UserError]]:
-    """Returns the parsed files by format and path, and the errors of the other files."""
-    suffixes = _SUFFIXES[wanted] if wanted else {*sum(_SUFFIXES.values(), ())}
-    files = [p for p in folder.files if suffix_of(p) in suffixes and not coco.is_other_task(p)]
-    parsed: dict[str, dict[Path, RawDataset]] = defaultdict(dict)
-    failures = {}
-    for path in track(files, "Reading annotations", len(files)):
-        try:
-            format, document = _recognise(path)
-            if wanted in (None, format):
-                parsed[format][path] = _PARSERS[format].parse(document, path, findings)
-        except UserError as error:
-            failures[path] = error.with_traceback(None)
-    return parsed, failures
-
-
-def _recognise(path: Path) -> tuple[str, Any]:
-    """Returns a file's format and its parsed content."""
-    suffix = suffix_of(path)
-    if suffix == ".xml":
-        root = read_xml(path)
-        if format := {"annotation": "voc", "annotations": "cvat"}.get(root.tag.split("}")[-1]):
-            return format, root
-    elif suffix == ".json":
-        match document := read_json(path, coco.drop_masks):
-            case {"annotations": [{"caption": _} | {"segments_info": _}, *_]}:
-                pass
-            case {"images": _, "annotations": _}:
-                return "coco", document
-            case {"shapes": list()}:
-                return "labelme", document
-    elif suffix in _SUFFIXES["csv"]:
-        return "csv", csv.recognise(read_text(path), path)
-    elif suffix in (".zip", ".tar", ".tgz", ".rar", ".7z"):
-        raise UserError(f"{path}: unpack this archive, and give the folder.")
-    raise NotAnnotations(f"{path}: holds no boxes in a known format ({_KNOWN}).")
-
-
-def _handle_failures(
-    failures: dict[Path, UserError], dataset: RawDataset, folder: Folder, findings: Findings
-) -> None:
-    """Handles unparsed files: ignores unrelated ones, accepts empty labels, refuses the rest."""
-    format = dataset.format
-    for path, error in failures.items():
-        named_for_split = split_of_file(path.name) or split_of_path(path.parent, folder.root)
-        related = not isinstance(error, NotAnnotations) or (format == "csv" and named_for_split)
-        if not related or suffix_of(path) not in _SUFFIXES[format]:
-            findings.add("ignored_file", path)
-        elif format in layout.ONE_FILE_PER_IMAGE and path.exists() and not path.stat().st_size:
-            dataset.images.append(RawImage(path.stem, path))
-        else:
-            findings.refuse(str(error))
-
-
-def _several_formats_message(root: Path, files: dict[str, list[Path]]) -> str:
-    lines = []
-    for format, paths in files.items():
-        parent = Path(os.path.commonpath(paths))
-        others = (path for other in files.keys() - {format} for path in files[other])
-        mixed = any(path.is_relative_to(parent) for path in others)
-        lines.append(f"{format}:{root}" if mixed else f"{parent}  (or {format}:{root})")
-    return "\n    ".join([f"{root} holds annotations in several formats. Give one of:", *lines])

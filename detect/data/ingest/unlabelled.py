@@ -7,7 +7,7 @@ from pathlib import Path
 
 from detect.data.ingest.findings import Findings
 from detect.data.ingest.raw import RawDataset, RawImage
-from detect.data.names import loose_stem
+from detect.data.names import folder_of, loose_stem
 
 UNLABELLED_CHOICES = ("auto", "background", "skip")
 
@@ -40,15 +40,21 @@ def _near_a_label(bare: list[RawImage], dataset: RawDataset) -> Iterator[RawImag
     Two names are alike if the words and numbers of one begin or end the other.
     """
     labelled = [raw for raw in dataset.images if raw.labelled]
-    taken = {raw.image.with_suffix("") for raw in labelled if isinstance(raw.image, Path)}
-    unmatched = [str(raw.id) for raw in labelled if not raw.image] + dataset.unused_labels
-    names = {_words(name) for name in unmatched}
-    ends = {end for name in names for end in _ends(name)}
-    for raw in bare:
-        if isinstance(raw.image, Path):
-            name = _words(raw.image.name)
-            if raw.image.with_suffix("") in taken or name in ends or names & _ends(name):
-                yield raw
+    taken = {_without_suffix(raw.image) for raw in labelled if isinstance(raw.image, Path)}
+    orphans = [raw for raw in labelled if not raw.image]
+    for splits in {raw.splits for raw in bare}:
+        unmatched = [str(raw.id) for raw in orphans if {*raw.splits} & {*splits}]
+        names = {_words(name) for name in unmatched + dataset.unused_labels}
+        ends = {end for name in names for end in _ends(name)}
+        for raw in bare:
+            if raw.splits == splits and isinstance(raw.image, Path):
+                name = _words(raw.image.name) if names else ()
+                if _without_suffix(raw.image) in taken or name in ends or names & _ends(name):
+                    yield raw
+
+
+def _without_suffix(path: Path) -> tuple[Path, str]:
+    return folder_of(path), path.stem
 
 
 def _words(name: str) -> _Words:

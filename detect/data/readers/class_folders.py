@@ -12,7 +12,9 @@ def read(folder: Folder) -> RawDataset | None:
     root_depth = len(index.root.parts)
     tops = {path.parts[root_depth] for path in index.paths if len(path.parts) > root_depth + 1}
     splits = {top: split_of_folder(top) for top in tops}
-    has_splits = all(splits.values())  # A single folder named `train` may be a class.
+    # A single folder named `train` may be a class, but not beside `val`, with classes in both.
+    nested = {path.parts[root_depth] for path in index.paths if len(path.parts) > root_depth + 2}
+    has_splits = all(splits.values()) or sum(bool(splits[top]) for top in nested) > 1
     depth = root_depth + 1 if has_splits else root_depth
     raw_images = []
     for path in index.paths:

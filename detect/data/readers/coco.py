@@ -4,13 +4,18 @@ from pathlib import Path
 from typing import Any
 
 from detect.data.classes import class_name
+from detect.data.ingest.conventions import Convention
 from detect.data.ingest.findings import Findings
-from detect.data.ingest.raw import Box, Object, RawDataset, RawImage, enclosing_box, stated_size
-from detect.data.parsing import to_bool, to_float
+from detect.data.ingest.raw import Box, Object, RawDataset, RawImage, stated_size
+from detect.data.parsing import to_bool, to_float, to_floats
+from detect.data.readers.shapes import enclosing_box, rotated_box
 from detect.data.samples import Id, id_key
 from detect.errors import UserError
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+_BBOX = ("x", "y", "the width", "the height")
+_RUN_LENGTHS, _POLYGONS = "run lengths", "polygons"
+_MIN_FALSE_CROWDS = 3
 
 
 def is_other_task(path: Path) -> bool:
@@ -19,10 +24,18 @@ def is_other_task(path: Path) -> bool:
 
 
 def drop_masks(record: dict) -> dict:
-    """Frees each mask as soon as it is parsed. Masks are most of a large file."""
-    if record.get("bbox"):
-        record.pop("segmentation", None)
+    """Replaces each mask by its kind as soon as it is parsed. Masks are most of a large file."""
+    if record.get("bbox") and (mask := record.get("segmentation")):
+        record["segmentation"] = _RUN_LENGTHS if isinstance(mask, dict) else _POLYGONS
     return record
+
+
+def parse_bbox(bbox: Any) -> Box:
+    """Converts [x, y, width, height] to corners."""
+    if not isinstance(bbox, list) or len(bbox) != 4:
+        raise UserError(f"bbox is {bbox!r:.60}, but must be [x, y, width, height].")
+    x, y, width, height = to_floats(bbox, _BBOX)
+    return x, y, x + width, y + height
 
 
 def parse(document: dict, path: Path, findings: Findings) -> RawDataset:
@@ -38,7 +51,9 @@ def parse(document: dict, path: Path, findings: Findings) -> RawDataset:
         for key, image in _by_id(document, "images", "file_name", path).items()
     }
     used = set()
-    for index, annotation in enumerate(_records(document, "annotations", path), 1):
+    annotations = _records(document, "annotations", path)
+    false_crowds = _flags_masks_as_crowds(annotations)
+    for index, annotation in enumerate(annotations, 1):
         image, category = id_key(annotation.get("image_id")), id_key(annotation.get("category_id"))
         try:
             if image not in raw_images:
@@ -51,12 +66,34 @@ def parse(document: dict, path: Path, findings: Findings) -> RawDataset:
             findings.refuse(f"{path}, annotation {index} (id {annotation.get('id')}): {error}")
             continue
         crowd = to_bool(annotation.get("iscrowd"))
-        raw_images[image].objects.append(Object(names[category], box, crowd=crowd, area=area))
+        if crowd and false_crowds and annotation.get("segmentation") == _RUN_LENGTHS:
+            findings.add("crowd_to_object", raw_images[image])
+            crowd = False
+        if "ignore" in annotation and to_bool(annotation["ignore"]):
+            crowd = True
+        raw_images[image].objects.append(Object(names[category], box, None, False, crowd, area))
         used.add(category)
 
     classes = sorted(_classes(categories, used), key=lambda key: (len(key), key))
     ids = {names[key]: _plain_id(categories[key]["id"]) for key in classes}
-    return RawDataset("coco", list(raw_images.values()), list(ids), "coco", {path: ids})
+    images = list(raw_images.values())
+    return RawDataset("coco", images, list(ids), "coco", {path: ids}, Convention.TOP_LEFT)
+
+
+def _flags_masks_as_crowds(annotations: list[dict]) -> bool:
+    """Tells whether `iscrowd` only says that a mask is run-length encoded, as it does from CVAT.
+
+    CVAT gives every annotation the attribute `occluded`, and real crowds are never the majority.
+    """
+    crowds = [x for x in annotations if x.get("iscrowd") and x.get("segmentation") == _RUN_LENGTHS]
+    crowds = [crowd for crowd in crowds if to_bool(crowd["iscrowd"])]
+    from_cvat = any("occluded" in _attributes(crowd) for crowd in crowds)
+    return from_cvat or (len(crowds) >= _MIN_FALSE_CROWDS and len(crowds) > len(annotations) / 2)
+
+
+def _attributes(annotation: dict) -> dict:
+    attributes = annotation.get("attributes")
+    return attributes if isinstance(attributes, dict) else {}
 
 
 def _records(document: dict, key: str, path: Path) -> list[dict]:
@@ -88,16 +125,22 @@ def _plain_id(id_: Any) -> Id:
 
 
 def _box(annotation: dict, raw: RawImage, findings: Findings) -> Box:
-    bbox = annotation.get("bbox")
-    if isinstance(bbox, list) and len(bbox) == 4:
-        x, y = to_float(bbox[0], "x"), to_float(bbox[1], "y")
-        return x, y, x + to_float(bbox[2], "the width"), y + to_float(bbox[3], "the height")
-    match annotation.get("segmentation"):
-        case [[_, _, *_], *_] as polygons if all(isinstance(part, list) for part in polygons):
-            points = [to_float(value, "a point") for polygon in polygons for value in polygon]
-            findings.add("shape_to_box", raw)
-            return enclosing_box(points[::2], points[1::2])
-    raise UserError(f"bbox is {bbox!r:.60}, but must be [x, y, width, height].")
+    bbox, mask = annotation.get("bbox"), annotation.get("segmentation")
+    if not bbox and isinstance(mask, list) and mask and all(map(_is_polygon, mask)):
+        points = to_floats([value for polygon in mask for value in polygon], "a point")
+        findings.add("shape_to_box", raw)
+        return enclosing_box(points[::2], points[1::2])
+    box = parse_bbox(bbox)
+    # CVAT writes a box as it was before it turned, but a mask's box as it is after.
+    rotation = "attributes" in annotation and _attributes(annotation).get("rotation")
+    if rotation and not mask:
+        findings.add("shape_to_box", raw)
+        return rotated_box(box, to_float(rotation, "rotation"))
+    return box
+
+
+def _is_polygon(value: Any) -> bool:
+    return isinstance(value, list) and len(value) >= 2
 
 
 def _classes(categories: dict[str, dict], used: set[str]) -> list[str]:

@@ -1,100 +1,94 @@
-"""CSV: a header, then one row per box, with its image, its class and its corners."""
+"""CSV: one row per box, with its image, its class and its corners, usually below a header."""
 
 import csv
 import io
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from detect.data.classes import class_name
+from detect.data.ingest.conventions import MAX_FRACTION
 from detect.data.ingest.findings import Findings
-from detect.data.ingest.raw import NotAnnotations, Object, RawDataset, RawImage, Units, stated_size
+from detect.data.ingest.raw import Object, RawDataset, RawImage, Units, stated_size
 from detect.data.names import split_of_folder, stem_of
-from detect.data.parsing import to_bool, to_float
+from detect.data.parsing import read_text, to_bool, to_floats
+from detect.data.readers.csv_columns import CORNERS, MORE_CORNERS, Table, columns_help
+from detect.data.readers.shapes import enclosing_box
 from detect.errors import UserError
 
-_FILENAME_ALIASES = ("imagepath", "filepath", "imagename", "image", "file", "path", "imageid")
-# The spellings of each column, best first. Case, spaces and punctuation do not matter.
-_REQUIRED = {
-    "filename": ("filename", *_FILENAME_ALIASES),
-    "class": ("classname", "labelname", "class", "label", "category", "name"),
-    "xmin": ("xmin", "x1", "left"),
-    "ymin": ("ymin", "y1", "top"),
-    "xmax": ("xmax", "x2", "right"),
-    "ymax": ("ymax", "y2", "bottom"),
-}
-_OPTIONAL = {
-    "width": ("imagewidth", "width"),
-    "height": ("imageheight", "height"),
-    "difficult": ("difficult",),
-    "crowd": ("iscrowd", "isgroupof"),
-    "split": ("split", "subset", "set"),
-}
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_MAX_HEADER_LINE = 20
-_MAX_FRACTION = 1.5  # A file with no larger coordinate is in fractions, as Open Images is.
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: thousands, or three decimals
-
-
-class Table(NamedTuple):
-    text: str
-    delimiter: str
-    header: list[str]
-    header_line: int
-    columns: dict[str, int]
-
-
-def recognise(text: str, path: Path) -> Table:
-    """Finds the header, which may be below a title, and the delimiter."""
-    for line_number, line in enumerate(islice(io.StringIO(text, newline=""), _MAX_HEADER_LINE), 1):
-        for delimiter in ",;\t|":
-            header = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
-            names = [re.sub(r"[\W_]", "", cell).lower() for cell in header]
-            columns = {
-                column: names.index(spelling)
-                for column, spellings in (_REQUIRED | _OPTIONAL).items()
-                for spelling in reversed(spellings)
-                if spelling in names
-            }
-            if columns.keys() >= _REQUIRED.keys():
-                return Table(text, delimiter, header, line_number, columns)
-    raise NotAnnotations(f"{path}, line 1: no header that names the columns. {_columns_help()}")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # 123,456: thousands, or three decimals
+_THOUSANDS = re.compile(r"-?[1-9][.,]\d{3}")  # 1,234: as likely as the other, in pixels
 
 
 def parse(table: Table, path: Path, findings: Findings) -> RawDataset:
-    decimal_commas = any(
-        "," in row[corner] and (table.delimiter != "," or not _GROUPED.fullmatch(row[corner]))
-        for _, row in _rows(table, path, Findings())
-        for corner in _CORNERS
-    )
     raw_images: dict[tuple[str, str], RawImage] = {}
+    marks = _DecimalMarks(table.delimiter)
+    is_quadrilateral = table.columns.keys() >= {*MORE_CORNERS}
+    corners = CORNERS + MORE_CORNERS if is_quadrilateral else CORNERS
     for line, row in _rows(table, path, findings):
         name, split = row["filename"], row.get("split", "")
-        size = stated_size(*(row.get(side, "").replace(",", ".") for side in ("height", "width")))
+        size = _stated_size(row.get("height", ""), row.get("width", ""))
         if (name, split) not in raw_images:
             splits = (split_of_folder(split) or split,) if split else ()
             raw_images[name, split] = RawImage(stem_of(name), path, name, size, splits=splits)
-        raw = raw_images[name, split]
+        raw, cells = raw_images[name, split], [row[corner] for corner in corners]
         try:
             if not name:
                 raise UserError("the filename is missing.")
             if size and raw.size and size != raw.size:
                 raise UserError("width and height must be the image's, and equal in all its rows.")
-            if any(row[corner] for corner in _CORNERS):
-                raw.objects.append(_parse_object(row, line, decimal_commas))
+            if any(cells):
+                raw.objects.append(_parse_object(row, marks.numbers(cells, corners, line), line))
+                if is_quadrilateral:
+                    findings.add("shape_to_box", raw)
         except UserError as error:
             findings.refuse(f"{path}, line {line}: {error}")
-    if all(max(item.box) <= _MAX_FRACTION for raw in raw_images.values() for item in raw.objects):
+    for doubt in marks.doubts():
+        findings.refuse(f"{path}, {doubt}")
+    if all(max(item.box) <= MAX_FRACTION for raw in raw_images.values() for item in raw.objects):
         for raw in raw_images.values():
             raw.units = Units.FRACTIONS
-    return RawDataset("csv", list(raw_images.values()))
+    is_open_images = {"ImageID", "LabelName"} <= {cell.strip() for cell in table.header}
+    return RawDataset("csv", list(raw_images.values()), is_catalogue=is_open_images)
+
+
+class _DecimalMarks:
+    """Parses numbers with a decimal point or comma, and notices a mark that may group thousands."""
+
+    def __init__(self, delimiter: str):
+        # Where commas separate the cells, one in a number is the less likely to be decimal.
+        self._unproven = {".": _THOUSANDS, ",": _GROUPED if delimiter == "," else _THOUSANDS}
+        self._doubts: dict[str, str] = {}
+
+    def numbers(self, cells: list[str], columns: tuple[str, ...], line: int) -> list[float]:
+        text = "".join(cells)
+        for mark in [mark for mark in self._unproven if mark in text]:
+            marked = [(name, x) for name, x in zip(columns, cells, strict=True) if mark in x]
+            if all(self._unproven[mark].fullmatch(cell) for _, cell in marked):
+                self._doubts.setdefault(mark, "line {}: {} is {}".format(line, *marked[0]))
+            else:
+                del self._unproven[mark]
+        if "," in text:
+            cells = [
+                x.replace(",", ".") if x.count(",") == 1 and "." not in x else x for x in cells
+            ]
+        return to_floats(cells, columns)
+
+    def doubts(self) -> list[str]:
+        """Returns a refusal for each mark that no cell has shown to be decimal."""
+        return [
+            f"{place}, which may have three decimals or be above a thousand. Save the file with "
+            "decimal points and no thousands separator."
+            for mark, place in self._doubts.items()
+            if mark in self._unproven
+        ]
 
 
 def _rows(table: Table, path: Path, findings: Findings) -> Iterator[tuple[int, dict[str, str]]]:
     """Yields each row's line number and cells by column. Skips empty rows and repeated headers."""
-    lines = islice(io.StringIO(table.text, newline=""), table.header_line, None)
+    lines = islice(io.StringIO(read_text(path, findings), newline=""), table.header_line, None)
     reader = csv.reader(lines, delimiter=table.delimiter, skipinitialspace=True)
     width = max(index for index, cell in enumerate(table.header, 1) if cell.strip())
     try:
@@ -104,8 +98,8 @@ def _rows(table: Table, path: Path, findings: Findings) -> Iterator[tuple[int, d
                 continue
             if len(cells) < width or "".join(cells[len(table.header) :]).strip():
                 findings.refuse(
-                    f"{path}, line {line}: {len(cells)} cells under a header of {width} "
-                    f"({', '.join(table.header[:width])}). {_columns_help()}"
+                    f"{path}, line {line}: {len(cells)} cells for the {width} columns "
+                    f"{', '.join(table.header[:width])}. {columns_help()}"
                 )
             else:
                 yield line, {column: cells[i].strip() for column, i in table.columns.items()}
@@ -114,28 +108,14 @@ def _rows(table: Table, path: Path, findings: Findings) -> Iterator[tuple[int, d
         raise UserError(f"{path}, line {line}: broken CSV ({error}).") from None
 
 
-def _parse_object(row: dict[str, str], line: int, decimal_commas: bool) -> Object:
+@lru_cache(1024)
+def _stated_size(height: str, width: str) -> tuple[int, int] | None:
+    return stated_size(height.replace(",", "."), width.replace(",", "."))
+
+
+def _parse_object(row: dict[str, str], values: list[float], line: int) -> Object:
     if not row["class"]:
         raise UserError("the class is missing.")
-    x1, y1, x2, y2 = (_coordinate(row[corner], corner, decimal_commas) for corner in _CORNERS)
+    x1, y1, x2, y2 = values if len(values) == 4 else enclosing_box(values[::2], values[1::2])
     difficult, crowd = to_bool(row.get("difficult")), to_bool(row.get("crowd"))
     return Object(class_name(row["class"]), (x1, y1, x2, y2), line, difficult, crowd)
-
-
-def _coordinate(cell: str, column: str, decimal_commas: bool) -> float:
-    if ("." if decimal_commas else ",") in cell and _GROUPED.fullmatch(cell):
-        raise UserError(
-            f"{column} is {cell}, which may have three decimals or be above a thousand. Save the "
-            "file with decimal points and no thousands separator."
-        )
-    if cell.count(",") == 1 and "." not in cell:
-        cell = cell.replace(",", ".")
-    return to_float(cell, column)
-
-
-def _columns_help() -> str:
-    def spell(column: str, spellings: tuple[str, ...]) -> str:
-        return f"{column} (or {', '.join(other for other in spellings if other != column)})"
-
-    required = ", ".join(map(spell, _REQUIRED, _REQUIRED.values()))
-    return f"The columns are {required}, and optionally {', '.join(_OPTIONAL)}."

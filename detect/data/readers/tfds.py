@@ -3,7 +3,6 @@
 Nothing is downloaded, and TensorFlow is not needed.
 """
 
-import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -28,7 +27,6 @@ from detect.errors import UserError
 MARKER = "dataset_info.json"
 
 _NAME_FEATURES = ("image/filename", "file_name")
-_BUILTIN_FEATURES = "tensorflow_datasets.core.features."
 _SAMPLE_SIZE = 200  # Records are shuffled, so this many show whether a test split has labels.
 _COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
@@ -52,13 +50,14 @@ def read(name: str, findings: Findings) -> RawDataset:
     """Reads `set[/config][:version]` under `TFDS_DATA_DIR`, or a prepared set's folder."""
     info = _info(_locate(name))
     features = info.features
-    has_boxes = "objects" in features and {"bbox", "label"} <= {*features["objects"].keys()}
-    if "image" not in features or not (has_boxes or "label" in features):
+    fields = {*features["objects"].keys()} if "objects" in features else set()
+    has_box_labels = {"bbox", "label"} <= fields
+    if "image" not in features or not (has_box_labels or "label" in features):
         raise UserError(
             f"tfds:{name} has the features {', '.join(features.keys())}, but needs image and "
             "either objects (with bbox and label) or label."
         )
-    label = features["objects"]["label"] if has_boxes else features["label"]
+    label = features["objects"]["label"] if has_box_labels else features["label"]
     classes = [class_name(text) for text in label.names]
     dataset = RawDataset("tfds", [], classes)
     for split in info.splits:
@@ -102,7 +101,7 @@ def _locate(name: str) -> Any:
     raise UserError(
         f"tfds:{name} is not prepared under {root}, and is not downloaded automatically. Set "
         "TFDS_DATA_DIR to where it is, or download and prepare it with\n"
-        "    pip install tensorflow\n"
+        "    pip install tensorflow importlib_resources\n"
         f'    python -c "import tensorflow_datasets as tfds; '
         f"tfds.builder('{name}').download_and_prepare()\"\n"
         "If the download fails, give --data the folder of the original files."
@@ -110,32 +109,27 @@ def _locate(name: str) -> Any:
 
 
 def _info(folder: Any) -> Any:
+    from unittest import mock
+
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core.utils import gcs_utils
 
     # Otherwise TFDS may look in its own buckets for metadata and for community data sets.
     gcs_utils._is_gcs_disabled = True
     tfds.core.visibility.set_availables([tfds.core.visibility.DatasetType.TFDS_PUBLIC])
-    for path in (folder / MARKER, folder / "features.json"):
-        text = path.read_bytes() if path.exists() else b"{}"
-        try:
-            json.loads(text, object_hook=_refuse_custom_features)
-        except ValueError as error:
-            raise UserError(f"{path}: {error}") from None
+    # TFDS would import the module of any feature class that the folder's files name.
+    features = tfds.features.FeatureConnector
+
+    def known_class(name: str) -> type:
+        if name not in features._registered_features:
+            raise UserError(f"the feature {name} is not one of TFDS's own, and is not imported")
+        return features._registered_features[name]
+
     try:
-        return tfds.builder_from_directory(str(folder)).info
+        with mock.patch.object(features, "cls_from_name", staticmethod(known_class)):
+            return tfds.builder_from_directory(str(folder)).info
     except Exception as error:  # TFDS and protobuf raise many kinds, with no common base.
         raise UserError(f"{folder}: TFDS cannot open it ({error}).") from None
-
-
-def _refuse_custom_features(record: dict) -> dict:
-    """Refuses custom feature classes, since TFDS imports any module that the metadata names."""
-    name = record.get("pythonClassName") or record.get("python_class_name") or record.get("type")
-    if isinstance(name, str) and "." in name and not name.startswith(_BUILTIN_FEATURES):
-        raise UserError(f"the feature {name} is not one of TFDS's own, and is not imported.")
-    if isinstance(record.get("json"), str):
-        json.loads(record["json"], object_hook=_refuse_custom_features)
-    return record
 
 
 def _features(data: bytes, file: RecordFile) -> Mapping[str, Any]:
@@ -163,21 +157,27 @@ def _read_split(info: Any, split: str, classes: list[str]) -> Iterator[RawImage]
             id_ = next(iter(features["image/id"].int64_list.value), stem_of(name))
             raw = RawImage(id_, origin, name, splits=(split,), image=TfdsImage(file, address, name))
             raw.units = Units.VOC if info.name == "voc" else Units.PIXELS
+            label = next(iter(features["label"].int64_list.value), -1)
             with suppress(UserError):  # It is refused later, with every other broken image.
                 raw.header = read_header(features["image"].bytes_list.value[0])
                 raw.size = raw.header.stored_size
-                raw.objects = _objects(features, raw.size, classes)
-            if "objects/bbox" not in features:
-                label = next(iter(features["label"].int64_list.value), -1)
-                raw.label = classes[label] if label >= 0 else None
+                raw.objects = _objects(features, raw.size, classes, label)
+            if "objects/bbox" not in features and label >= 0:
+                raw.label = classes[label]
             yield raw
 
 
 def _objects(
-    features: Mapping[str, Any], size: tuple[int, int], classes: list[str]
+    features: Mapping[str, Any], size: tuple[int, int], classes: list[str], image_label: int
 ) -> list[Object]:
-    """Converts TFDS's normalised, y-first boxes back to the numbers in the original files."""
-    if not (labels := features["objects/label"].int64_list.value):
+    """Converts TFDS's normalised, y-first boxes back to the numbers in the original files.
+
+    Boxes with no labels of their own take the image's.
+    """
+    if "objects/bbox" not in features:
+        return []
+    count = len(features["objects/bbox"].float_list.value) // 4 if image_label >= 0 else 0
+    if not (labels := features["objects/label"].int64_list.value or [image_label] * count):
         return []
     fractions = np.reshape(features["objects/bbox"].float_list.value, (-1, 4))
     boxes = (fractions * (size * 2))[:, [1, 0, 3, 2]].round(3)  # float32 holds no more.

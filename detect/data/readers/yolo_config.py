@@ -1,18 +1,17 @@
 """Reads the config of a YOLO data set: `data.yaml`, or darknet's `.data`, names and image lists."""
 
 import os
-from collections.abc import Callable, Sequence
-from functools import cache
+import re
+from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from detect.data.classes import class_name
-from detect.data.images import find_images
 from detect.data.ingest.findings import Findings
 from detect.data.ingest.pairing import Folder
 from detect.data.ingest.raw import RawImage
-from detect.data.names import LABEL_WORDS, portable, role, split_of_folder, stem_of
-from detect.data.parsing import read_lines, read_text, read_yaml, suffix_of, walk
+from detect.data.names import is_image, portable, role, split_of_folder, stem_of
+from detect.data.parsing import MAX_YAML_BYTES, read_lines, read_text, read_yaml, suffix_of
 from detect.errors import UserError
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".data")
@@ -25,24 +24,31 @@ _USUAL_NAMES = ("data.yaml", "data.yml", "dataset.yaml", "obj.data")
 class DataConfig(NamedTuple):
     path: Path
     names: Names | None
-    splits: dict[str, list[Path]]  # folders of images, and lists of them
+    splits: dict[str, list[Path]]  # images, folders of images, and lists of them
 
 
-def find_config(files: Sequence[Path]) -> Path | None:
-    """Returns the data set's config file, preferring the shallowest, then the usual names."""
-    paths = [path for path in files if suffix_of(path) in CONFIG_SUFFIXES and _describes_data(path)]
-    paths = [path for path in paths if len(path.parts) == min(len(p.parts) for p in paths)]
-    paths = [path for path in paths if path.name.lower() in _USUAL_NAMES] or paths
-    if len(paths) > 1:
-        raise UserError(f"Several files describe data sets. Give one: {', '.join(map(str, paths))}")
-    return paths[0] if paths else None
+def find_configs(files: Sequence[Path], root: Path | None = None) -> list[Path]:
+    """Returns the files that describe a data set: the shallowest, and of those the usual names.
+
+    Below `root`, a file counts only if it has splits, since exported models list names too.
+    """
+    paths = [path for path in files if suffix_of(path) in CONFIG_SUFFIXES]
+    paths = [path for path in paths if _describes_data(path, root not in (None, path.parent))]
+    depth = min((len(path.parts) for path in paths), default=0)
+    paths = [path for path in paths if len(path.parts) == depth]
+    return [path for path in paths if path.name.lower() in _USUAL_NAMES] or paths
+
+
+def only(configs: Sequence[Path]) -> Path:
+    if len(configs) > 1:
+        paths = ", ".join(map(str, configs))
+        raise UserError(f"Several files describe data sets. Give one: {paths}")
+    return configs[0]
 
 
 def read_config(path: Path, findings: Findings) -> DataConfig:
     """Reads the class names and the splits. Any other key, such as `download`, is ignored."""
-    settings = _read_settings(path)
-    if "kpt_shape" in settings:
-        raise UserError(f"{path}: kpt_shape marks a set of keypoints. Export it as boxes alone.")
+    settings = _read_settings(path, findings)
     splits = {}
     for split, value in settings.items():
         items = value if isinstance(value, list) else [value]
@@ -59,17 +65,26 @@ def read_config(path: Path, findings: Findings) -> DataConfig:
     return DataConfig(path, _class_names(settings, path, findings), splits)
 
 
-def list_images(
-    sources: Sequence[Path], base: Path, findings: Findings
-) -> tuple[list[Path], list[RawImage]]:
+def read_class_names(path: Path, findings: Findings) -> Names | None:
+    """Reads the class names of a config, and leaves its splits alone."""
+    return _class_names(_read_settings(path, findings), path, findings)
+
+
+def read_names(path: Path, findings: Findings) -> Names:
+    return dict(enumerate(class_name(line) for _, line in read_lines(path, findings)))
+
+
+def list_images(sources: Sequence[Path], folder: Folder) -> tuple[list[Path], list[RawImage]]:
     """Returns the images in folders and lists, and a record for each listed one that is missing."""
-    images, missing = [], []
+    base, findings = folder.root, folder.findings
+    images: list[Path] = []
+    missing = []
     for source in sources:
-        if source.is_dir():
-            images += find_images(source)
+        if source.is_dir() or is_image(source):
+            images += filter(is_image, folder.files_under(source) if source.is_dir() else [source])
             continue
         resolved: dict[PurePath, Path] = {}
-        for _, line in read_lines(source):
+        for _, line in read_lines(source, findings):
             written = portable(line)
             if written.parent not in resolved:
                 matches = _matches(written, source.parent) or _matches(written, base)
@@ -84,46 +99,30 @@ def list_images(
     return list(dict.fromkeys(images)), missing
 
 
-def is_names_file(path: Path) -> bool:
-    name = path.name.lower()
-    return name in ("classes.txt", "labels.txt", "_darknet.labels") or name.endswith(".names")
-
-
-def names_finder(folder: Folder) -> Callable[[Path], Names | None]:
-    """Returns a lookup of the class list in or above a folder, else of the source's only one."""
-
-    def names_in(files: Sequence[Path]) -> Names | None:
-        lists = {path: _read_names(path) for path in files if is_names_file(path)}
-        if not lists and (config := find_config(files)):
-            return _class_names(_read_settings(config), config, Findings())
-        if len({tuple(names.values()) for names in lists.values()}) > 1:
-            raise UserError(f"{' and '.join(map(str, lists))} list different classes. Keep one.")
-        return next(iter(lists.values()), None)
-
-    @cache
-    def nearest(directory: Path) -> Names | None:
-        is_subfolder = directory.name.lower() in LABEL_WORDS or split_of_folder(directory.name)
-        if names := names_in(walk(directory, depth=0)):
-            return names
-        if is_subfolder or folder.root in directory.parents:
-            return nearest(directory.parent)
-        return names_in(folder.files)
-
-    return nearest
-
-
-def _describes_data(path: Path) -> bool:
+def _describes_data(path: Path, needs_splits: bool) -> bool:
+    if path.name.lower() in _USUAL_NAMES:
+        return True
     try:
-        return path.name.lower() in _USUAL_NAMES or "names" in _read_settings(path)
+        if not _mentions_names(read_text(path, limit=MAX_YAML_BYTES)):
+            return False
+        settings = _read_settings(path)
     except UserError:
         return False
+    return "names" in settings and (not needs_splits or any(map(role, settings)))
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
+def _mentions_names(text: str) -> bool:
+    """Tells whether `names` may be a key at the top level, since parsing YAML is slow."""
+    first = re.search(r"^( *)([^\s#%-])", text, re.MULTILINE)
+    start = "" if not first or first[2] == "{" else f"^{first[1]}"
+    return bool(re.search(start + r"""["']?names["']? *[:=]""", text, re.MULTILINE))
+
+
+def _read_settings(path: Path, findings: Findings | None = None) -> dict[str, Any]:
     if suffix_of(path) == ".data":
-        pairs = (line.partition("=") for line in read_text(path).splitlines())
+        pairs = (line.partition("=") for _, line in read_lines(path, findings))
         return {key.strip(): value.strip() for key, _, value in pairs}
-    if not isinstance(settings := read_yaml(path), dict):
+    if not isinstance(settings := read_yaml(path, findings), dict):
         raise UserError(f"{path}: expected the keys names, train and val.")
     return settings
 
@@ -132,17 +131,15 @@ def _is_set(value: Any) -> bool:
     return isinstance(value, str) and value not in ("", "~", "null", "None")
 
 
-def _read_names(path: Path) -> Names:
-    return dict(enumerate(class_name(line) for _, line in read_lines(path)))
-
-
 def _class_names(settings: dict[str, Any], path: Path, findings: Findings) -> Names | None:
+    if "kpt_shape" in settings:
+        raise UserError(f"{path}: kpt_shape marks a set of keypoints. Export it as boxes alone.")
     names, key = settings.get("names"), "nc"
     if not names:
         return None
     if suffix_of(path) == ".data":
         try:
-            names, key = _read_names(_resolve(portable(names), path, findings)), "classes"
+            names, key = read_names(_resolve(portable(names), path, findings), findings), "classes"
         except UserError as error:
             raise UserError(f"{path}, names: {error}") from None
     elif isinstance(names, list):
@@ -158,7 +155,10 @@ def _class_names(settings: dict[str, Any], path: Path, findings: Findings) -> Na
 
 
 def _resolve(written: PurePath, config: Path, findings: Findings) -> Path:
-    matches = _matches(written, config.parent)
+    # Roboflow writes `../train/images` for its own folder, whatever lies beside that.
+    own = config.parent.joinpath(*written.parts[1:])
+    is_own = written.parts[:1] == ("..",) and len(written.parts) == 3 and role(written.parts[1])
+    matches = [own] if is_own and _exists(own) else _matches(written, config.parent)
     if len(matches) != 1:
         cause = "several paths match" if matches else "no such path; tried"
         tried = ", ".join(map(str, matches or _candidates(written, config.parent)))

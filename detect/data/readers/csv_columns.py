@@ -1,0 +1,114 @@
+"""Finds the delimiter of a CSV file, and what its columns hold."""
+
+import csv
+import io
+import re
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from detect.data.ingest.raw import NotAnnotations
+from detect.data.names import is_image, portable
+from detect.data.parsing import is_number
+from detect.errors import UserError
+
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+MORE_CORNERS = ("x3", "y3", "x4", "y4")  # With these, the first two are any two corners.
+
+_FILENAME_ALIASES = ("imagepath", "filepath", "imagename", "image", "file", "path", "imageid")
+# The spellings of each column, best first. Case, spaces and punctuation do not matter.
+_REQUIRED = {
+    "filename": ("filename", *_FILENAME_ALIASES),
+    "class": ("classname", "labelname", "class", "label", "category", "name"),
+    "xmin": ("xmin", "x1", "left"),
+    "ymin": ("ymin", "y1", "top"),
+    "xmax": ("xmax", "x2", "right"),
+    "ymax": ("ymax", "y2", "bottom"),
+}
+_OPTIONAL = {
+    "width": ("imagewidth", "width"),
+    "height": ("imageheight", "height"),
+    "difficult": ("difficult",),
+    "crowd": ("iscrowd", "isgroupof"),
+    "split": ("split", "subset", "set"),
+}
+_WITHOUT_HEADER = (
+    ("filename", *CORNERS, "class"),  # RetinaNet's
+    ("filename", "class", *CORNERS),
+    ("filename", *CORNERS, "class", "width", "height"),
+    ("filename", "width", "height", "class", *CORNERS),
+)
+_DELIMITERS = ",;\t|"
+_MAX_HEADER_LINE = 20
+_SAMPLED_LINES = 200
+_MAX_LINE = 10_000
+
+
+class Table(NamedTuple):
+    delimiter: str
+    header: list[str]
+    header_line: int  # 0 if there is no header
+    columns: dict[str, int]
+
+
+def recognise(text: str, path: Path) -> Table:
+    """Finds the header, which may be below a title, or else a known order of columns."""
+    start = text[: _SAMPLED_LINES * _MAX_LINE]
+    lines = [line[:_MAX_LINE] for line in islice(io.StringIO(start, newline=""), _SAMPLED_LINES)]
+    spellings = _REQUIRED | _OPTIONAL | {column: (column,) for column in MORE_CORNERS}
+    for number, line in enumerate(lines[:_MAX_HEADER_LINE], 1):
+        for delimiter in _DELIMITERS:
+            header = _cells(line, delimiter)
+            names = [re.sub(r"[\W_]", "", cell).lower() for cell in header]
+            columns = {
+                column: names.index(spelling)
+                for column in spellings
+                for spelling in reversed(spellings[column])
+                if spelling in names
+            }
+            if columns.keys() >= _REQUIRED.keys():
+                return Table(delimiter, header, number, columns)
+    holds_boxes = False
+    for delimiter in _DELIMITERS:
+        rows = [[cell.strip() for cell in _cells(line, delimiter)] for line in lines]
+        rows = [row for row in rows if any(row)]
+        if order := _order_of_columns(rows):
+            return Table(delimiter, list(order), 0, {name: n for n, name in enumerate(order)})
+        holds_boxes |= any(4 <= sum(map(is_number, row)) < len(row) for row in rows)
+    raise (UserError if holds_boxes else NotAnnotations)(
+        f"{path}, line 1: no header that names the columns, and they are not plainly in the order "
+        f"{', '.join(_WITHOUT_HEADER[0])}. {columns_help()}"
+    )
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+
+
+def _order_of_columns(rows: list[list[str]]) -> tuple[str, ...] | None:
+    """Returns the one order that fits the first box. If several do, the later boxes decide."""
+    boxes = [row for row in rows if any(row[1:])]
+    if not boxes or not is_image(portable(rows[0][0])):
+        return None
+
+    def corners(row: list[str], order: tuple[str, ...]) -> list[float] | None:
+        if len(row) < len(order) or any(row[len(order) :]):
+            return None
+        cells = [row[order.index(corner)] for corner in CORNERS]
+        return [float(x.replace(",", ".")) for x in cells] if all(map(is_number, cells)) else None
+
+    def is_ordered(box: list[float] | None) -> bool:
+        return not box or (box[0] <= box[2] and box[1] <= box[3])
+
+    orders = [order for order in _WITHOUT_HEADER if corners(boxes[0], order)]
+    if len(orders) > 1:
+        orders = [order for order in orders if all(is_ordered(corners(x, order)) for x in boxes)]
+    return orders[0] if len(orders) == 1 else None
+
+
+def columns_help() -> str:
+    def spell(column: str, spellings: tuple[str, ...]) -> str:
+        return f"{column} (or {', '.join(other for other in spellings if other != column)})"
+
+    required = ", ".join(map(spell, _REQUIRED, _REQUIRED.values()))
+    return f"The columns are {required}, and optionally {', '.join(_OPTIONAL)}."
