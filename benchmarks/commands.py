@@ -16,13 +16,15 @@ def start_up(bench):
 def on_data(bench):
     for count in (100, 20_000):
         data, of = photos.with_boxes(bench.scratch, count, 80, 7), f"{count:,} images"
+        splits = photos.with_splits(bench.scratch, count)
         yield timed(bench, f"`detect check`, {of}", "check", data)
+        yield timed(bench, f"`detect check` of two splits, {of}", "check", splits)
         yield timed(bench, f"`detect anchors -k 9`, {of}", "anchors", f"--data={data}", "-k", 9)
 
 
 def on_a_model(bench):
-    changes = {"model.image_size": 224, "model.stride": 16, "data.holdout": 0.5}
-    data = photos.with_boxes(bench.scratch, 100)
+    changes = {"model.image_size": 224, "model.stride": 16}
+    data = photos.with_splits(bench.scratch, 100)  # None of the images that are scored below.
     run = attempt(train, bench, "finetune", 8, changes, data=data, steps=2)
     if isinstance(run, str):
         yield Row("The commands on a model", "s", run)

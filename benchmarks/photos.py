@@ -55,6 +55,23 @@ def with_boxes(root, count, classes=20, boxes=3):
     return folder
 
 
+def with_splits(root, count, classes=20):
+    """Writes a YOLO folder of images that all differ, a fifth of them for validation."""
+    folder, rng = root / f"splits-{count}", np.random.default_rng(0)
+    textures = [image(seed).astype(np.float32) for seed in range(DISTINCT)]
+    for index in range(0 if folder.exists() else count):
+        path = folder / ("train" if index % 5 else "val") / f"{index}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scene = cv2.resize(rng.normal(0, 30, (12, 16, 3)).astype(np.float32), SIZE[::-1])
+        texture = np.roll(textures[index % DISTINCT], rng.integers(SIZE), (0, 1))
+        cv2.imwrite(
+            str(path), np.uint8((texture + scene).clip(0, 255)), [cv2.IMWRITE_JPEG_QUALITY, 90]
+        )
+        path.with_suffix(".txt").write_text(f"{index // 5 % classes} 0.5 0.5 0.2 0.3\n", "utf-8")
+    (folder / "classes.txt").write_text("".join(f"class{k}\n" for k in range(classes)), "utf-8")
+    return folder
+
+
 def with_labels(root, count, classes=20):
     """Writes a folder of images for each class under `root`, and returns their parent."""
     folder = root / f"labels-{count}-{classes}"

@@ -71,6 +71,12 @@ def _parser() -> argparse.ArgumentParser:
         add("--image-size", type=_image_size, metavar="N", help="the input's side, or HEIGHT,WIDTH")
         trust(add)
 
+    def sources(add: Any, flag: str, text: str) -> None:
+        add(flag, action="extend", nargs="+", metavar="DATA", help=text)
+
+    def out(add: Any, metavar: str, text: str, required: bool = False) -> None:
+        add("--out", type=Path, metavar=metavar, help=text, required=required)
+
     add = command("demo", "Train a small detector on drawn shapes, with no files or network.")
     add("--workdir", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: runs/demo")
     add("--config", default="demo", help=argparse.SUPPRESS)
@@ -79,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("train", "Train a model. The same command, or --workdir alone, resumes it.")
     config(add)
-    add("--data", action="extend", nargs="+", help=f"{DATA}; several are joined")
+    sources(add, "--data", f"{DATA}; several are joined")
     add("--val-data", metavar="DATA", help="validate on this, not on a split of --data")
     images(add)
     add("--workdir", type=Path, required=True, metavar="DIR", help="where the run is kept")
@@ -89,13 +95,7 @@ def _parser() -> argparse.ArgumentParser:
         help="join the other hosts of a TPU pod or a Slurm job",
     )
     add("--init", metavar="MODEL", help=f"start from {MODEL}, or darknet's weights")
-    add(
-        "--label-data",
-        action="extend",
-        nargs="+",
-        metavar="DATA",
-        help="YOLO9000: images with only a label",
-    )
+    sources(add, "--label-data", "YOLO9000: images with only a label")
     add("--tree", metavar="FILE", help="YOLO9000: the classes' hierarchy, as .yaml, .tree or .txt")
     trust(add)
 
@@ -142,7 +142,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="T",
         help="YOLO9000: higher gives more general labels",
     )
-    add("--out", type=Path, metavar="DIR", help="write drawn copies and the detections here")
+    out(add, "DIR", "write drawn copies and the detections here")
     add(
         "--format",
         choices=["json", "yolo", "voc"],
@@ -182,26 +182,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--cfg", type=Path, metavar="FILE", help="darknet's .cfg; default: the one beside WEIGHTS")
     add("--names", type=Path, metavar="FILE", help="the classes, one on each line")
     add("--resize", choices=["stretch", "letterbox"], help="default: as the darknet that wrote it")
-    add("--out", type=Path, required=True, metavar="DIR", help="the model directory to make")
+    out(add, "DIR", "the model directory to make", required=True)
 
     add = command("export", "Write a model for another runtime, and check it against the source.")
     add("model", metavar="MODEL", help=MODEL)
     add("--format", required=True, choices=["onnx", "stablehlo", "darknet"])
-    add(
-        "--out",
-        type=Path,
-        required=True,
-        metavar="PATH",
-        help="the file to write; for darknet, a .weights file or a folder",
-    )
+    out(add, "PATH", "the file to write; for darknet, a .weights file or a folder", required=True)
     model_options(add)
 
     add = command("report", "Write a page about a run, or one that compares several.")
     add("runs", nargs="+", type=Path, metavar="RUN", help="a run directory")
-    add(
-        "--out",
-        type=Path,
-        metavar="FILE",
-        help="default: RUN/report.html, or comparison.html for several",
-    )
+    out(add, "FILE", "default: RUN/report.html, or comparison.html for several")
     return parser

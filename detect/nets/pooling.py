@@ -69,9 +69,10 @@ def _forward(
 ) -> tuple[Array, Array]:
     taps = _windows(x, size, stride, padding)
     top = functools.reduce(jnp.maximum, taps)
-    argmax = jnp.full(top.shape, len(taps) - 1, jnp.int8)
+    index = jnp.int8 if len(taps) <= 128 else jnp.int16
+    argmax = jnp.full(top.shape, len(taps) - 1, index)
     for tap in reversed(range(len(taps) - 1)):
-        argmax = jnp.where(taps[tap] == top, jnp.int8(tap), argmax)
+        argmax = jnp.where(taps[tap] == top, index(tap), argmax)
     # Otherwise XLA computes the argmax in the backward pass, by reading the whole input again.
     return lax.optimization_barrier((top, argmax))
 
@@ -91,7 +92,7 @@ def _backward(
         return lax.pad(part, zero, _spatial(*widths))
 
     if size == stride:
-        taps = jnp.arange(size * size, dtype=jnp.int8).reshape(size, 1, size, 1)
+        taps = jnp.arange(size * size, dtype=argmax.dtype).reshape(size, 1, size, 1)
         blocks = jnp.where(argmax[:, :, None, :, None] == taps, grad[:, :, None, :, None], zero)
         return (onto_input(blocks.reshape(n, rows * size, columns * size, channels), 0, 0, 0),)
     parts = (

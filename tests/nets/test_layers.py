@@ -81,3 +81,9 @@ def test_a_local_layer_agrees_with_a_loop():
         assert_allclose(
             actual[i, j], patch @ params["kernel"][i, j] + params["bias"][i, j], atol=1e-5
         )
+
+
+def test_a_pooling_window_may_have_more_places_than_a_byte_counts():
+    x = np.arange(144, dtype=np.float32).reshape(1, 12, 12, 1)
+    gradient = jax.grad(lambda x: max_pool(x, size=12, stride=12, padding=(0, 0)).sum())(x)
+    assert np.flatnonzero(gradient).tolist() == [143]
