@@ -12,7 +12,7 @@ import numpy as np
 @lru_cache(2**16)
 def class_name(text: str) -> str:
     """Normalises a class name: Unicode NFC, plain spaces, and none at either end."""
-    return re.sub(r"\s", " ", unicodedata.normalize("NFC", text)).strip()
+    return re.sub(r"[\s\0]", " ", unicodedata.normalize("NFC", text)).strip()
 
 
 def match_classes(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:

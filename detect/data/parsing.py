@@ -103,8 +103,8 @@ def _children(folder: Path, skip: Callable[[Path, str | None], None]) -> list[os
 
 def suffix_of(path: Path) -> str:
     """Returns the suffix in lower case, ignoring a final `.gz`."""
-    suffix = path.suffix.lower()
-    return Path(path.stem).suffix.lower() if suffix == ".gz" else suffix
+    stem, dot, suffix = path.name.lower().removesuffix(".gz").rpartition(".")
+    return dot + suffix if stem else ""
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:

@@ -23,9 +23,10 @@ def test_split_folders_read_as_written(write, tmp_path):
 
 
 @every_format
-def test_one_file_may_be_the_source(write, tmp_path):
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_one_file_may_be_the_source(write, ending, tmp_path):
     [path] = make.label_files(write(tmp_path, {"a": SCENE["a"]}))
-    path.write_bytes(path.read_bytes().decode().replace("\n", "\r\n").encode("utf-8-sig"))
+    path.write_bytes(path.read_bytes().decode().replace("\n", ending).encode("utf-8-sig"))
     assert make.scenes_of(read(path)) == {"all": {"a": SCENE["a"]}}
 
 

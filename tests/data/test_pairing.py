@@ -179,6 +179,16 @@ def test_an_image_is_no_background_while_a_similar_label_lacks_its_image(
     assert boxes_by_file(tmp_path, unlabelled="background")[f"{actual}.jpg"] == 0
 
 
+@pytest.mark.parametrize(
+    ("write", "other"), [(make.yolo, make.voc), (make.voc, make.yolo), (make.voc, make.labelme)]
+)
+def test_nor_is_an_image_whose_boxes_are_in_another_format(write, other, tmp_path):
+    other(write(tmp_path), {"d": OTHER["d"], "e": [], "a": OTHER["e"]})
+    make.write(tmp_path / "_darknet.labels", "cat\ndog\n")
+    notes = {"unmatched_label": 1, "no_label_file": 1}
+    expect(f"{write.__name__}:{tmp_path}", {**SCENE, "e": []}, notes=notes)
+
+
 @per_image_layouts
 def test_where_labelling_stopped_early_the_rest_is_left_out(write, tmp_path):
     make.images(write(tmp_path), BARE)

@@ -47,8 +47,8 @@ NOTES = {
         "--config.data.unlabelled=background"
     ),
     "unmatched_label": (
-        "images left out because a label file of a similar name may be theirs; rename it, or pass "
-        "--config.data.unlabelled=background"
+        "images left out because a label file of a similar name or in another format may be "
+        "theirs; fix that, or pass --config.data.unlabelled=background"
     ),
     "other_annotation": "annotations left out for a newer one of their image, or its ground truth",
     "unlisted": "files left out because no list or label names them",

@@ -51,7 +51,8 @@ _ADVICE = {
     "WIDER FACE": "Convert it to CSV, with the columns filename, class, xmin, ymin, xmax, ymax",
 }
 _KEYWORDS = re.compile(rb'<annotation|"(images|annotations|categories|shapes|coordinates)"')
-_WIDER_FACE = re.compile(r"\s*\S+\.jpg\s+\d+\s+(\d+ ){4}")  # an image, its count, its first box
+# The first three lines: an image, its number of faces, and a box.
+_WIDER_FACE = re.compile(r"\s*\S+\.jpg\r?\n\d+\r?\n(\d+ ){4}")
 
 
 class Document(NamedTuple):
@@ -65,7 +66,7 @@ class Document(NamedTuple):
     def is_secondary(self) -> bool:
         """Whether it is of a kind that people convert, and then leave beside the result."""
         if self.format == "csv":
-            return not self.content.header_line
+            return not self.content.has_header
         return self.format in ("labelstudio", "createml", "imagefolder")
 
     def parse(self, findings: Findings) -> RawDataset:

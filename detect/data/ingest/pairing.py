@@ -84,8 +84,10 @@ class ImageIndex:
 
         def elsewhere(raw: RawImage, name: str) -> list[Path]:
             """Keeps apart the folders that each have their own images and labels."""
-            others = paired - {_place(raw.path)} if _place(raw.path) in paired else set()
-            return [path for path in self._anywhere(raw, name) if _place(path) not in others]
+            paths, own = self._anywhere(raw, name), _place(raw.path)
+            if own not in paired:
+                return paths
+            return [path for path in paths if _place(path) == own or _place(path) not in paired]
 
         _match(raw_images, _own_name, elsewhere, findings)
         _match(raw_images, _stated_name, elsewhere, findings)

@@ -145,6 +145,8 @@ def _refuse_wrong_conventions(
 ) -> None:
     """Judges the boxes as they were written, by file, by folder and all together."""
     raw_images, rows = dataset.images, samples.rows
+    if not len(rows):
+        return
 
     def drawn_on(raw: RawImage) -> tuple[int, int]:
         is_stale = size_mismatch == "keep" and raw.size != _header(raw).stored_size

@@ -8,11 +8,11 @@ from detect.data.ingest import formats, layout
 from detect.data.ingest.findings import Findings
 from detect.data.ingest.pairing import Folder
 from detect.data.ingest.raw import RawDataset
-from detect.data.ingest.survey import Survey
+from detect.data.ingest.survey import Survey, labels_in_other_formats
 from detect.data.names import UNSPLIT, is_image, role
 from detect.data.parsing import suffix_of
 from detect.data.readers import class_folders, label_files, tfds, voc, yolo_config, yolo_splits
-from detect.data.readers.yolo_config import CONFIG_SUFFIXES, DataConfig
+from detect.data.readers.yolo_config import CONFIG_SUFFIXES, DataConfig, find_configs
 from detect.errors import UserError
 
 FORMATS = (*formats.SUFFIXES, *label_files.READERS)
@@ -36,6 +36,7 @@ def read_raw(
     if path.is_dir():
         folder = Folder(path, findings, images)
         dataset = _from_folder(folder, wanted, findings)
+        dataset.unused_labels += labels_in_other_formats(dataset, folder)
     else:
         folder = Folder(voc.devkit_of(path) or path.parent, findings, images)
         dataset = _from_file(path, folder, findings)
@@ -71,9 +72,7 @@ def _from_folder(
 ) -> RawDataset:
     texts = {} if wanted in formats.SUFFIXES else label_files.by_format(folder)
     unrelated = texts.pop(label_files.OTHER, [])
-    configs = (
-        yolo_config.find_configs(folder.files, folder.root) if wanted in (None, "yolo") else []
-    )
+    configs = [] if wanted not in (None, "yolo") else find_configs(folder.files, folder.root)
     if "yolo" in texts and configs and configs[0].parent == folder.root:
         wanted = "yolo"  # A YOLO config in the root decides the format of the whole folder.
     texts = {format: paths for format, paths in texts.items() if wanted in (None, format)}
@@ -96,18 +95,28 @@ def _from_folder(
         dataset = label_files.read(format, texts[format], folder, findings, None)
     else:
         dataset = survey.joined()
-    refused = set(survey.settle_failures(dataset))
+    refused = survey.settle_failures(dataset)
+    _pair_and_split(dataset, folder, findings, voc_list)
+    if refused:  # They have kept their images from being reported as unlabelled too.
+        dataset.images = [raw for raw in dataset.images if raw.origin not in refused]
+    return dataset
+
+
+def _pair_and_split(
+    dataset: RawDataset, folder: Folder, findings: Findings, voc_list: Path | None = None
+) -> None:
+    """Finds the images, and takes the splits from the lists in `ImageSets` or else from names."""
     index = layout.attach_images(dataset, folder, findings)
-    lists = [voc_list] if voc_list else [path for path in folder.files if voc.devkit_of(path)]
-    if format == "kitti":  # Its test images have no labels, and reuse the names of the others.
+    lists = []
+    if dataset.format in ("voc", "kitti"):
+        lists = [voc_list] if voc_list else [path for path in folder.files if voc.devkit_of(path)]
+    if dataset.format == "kitti":  # Its test images have no labels, and reuse the others' names.
         lists = [path for path in lists if role(path.stem) != "test"]
-    if format in ("voc", "kitti") and index and lists:
+    if index and lists:
         dataset.images += layout.background_images(dataset.images, index)
         voc.apply_lists(dataset, lists, findings)
     else:
         layout.split_by_names(dataset, folder, index, findings)
-    dataset.images = [raw for raw in dataset.images if not refused or raw.origin not in refused]
-    return dataset
 
 
 def _from_yolo(
@@ -125,8 +134,7 @@ def _from_yolo(
     if not (labels := labels or label_files.by_format(folder).get("yolo")):
         raise UserError(f"{config.path}: found no label files under {folder.root}.")
     dataset = label_files.read("yolo", labels, folder, findings, config.names)
-    index = layout.attach_images(dataset, folder, findings)
-    layout.split_by_names(dataset, folder, index, findings)
+    _pair_and_split(dataset, folder, findings)
     return dataset
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NoReturn
 
@@ -12,9 +11,9 @@ from detect.data.ingest.findings import Findings
 from detect.data.ingest.formats import Document
 from detect.data.ingest.pairing import Folder
 from detect.data.ingest.raw import NotAnnotations, RawDataset, RawImage, UnsupportedFormat
-from detect.data.names import role, split_of_file, split_of_path
-from detect.data.parsing import suffix_of
-from detect.data.readers import coco
+from detect.data.names import folder_key, folder_of, role, split_of_file, split_of_path
+from detect.data.parsing import read_lines, suffix_of
+from detect.data.readers import coco, label_files
 from detect.errors import UserError
 
 
@@ -57,13 +56,13 @@ class Survey:
     def joined(self) -> RawDataset:
         return RawDataset.join(self._parsed)
 
-    def settle_failures(self, dataset: RawDataset) -> list[Path]:
-        """Ignores the unparsed files that are no part of `dataset`, and returns those refused.
+    def settle_failures(self, dataset: RawDataset) -> set[Path]:
+        """Ignores the unparsed files that are no part of `dataset`, and refuses the others.
 
-        An empty file beside an image is an empty label. Every file with the stem of an image is
-        added to `dataset`, so that the image is not taken for one without labels.
+        An empty file named after an image is an empty label. A broken one also joins `dataset`,
+        and only those are returned.
         """
-        refused = []
+        refused = set()
         suffixes = formats.SUFFIXES.get(dataset.format, ())
         splits = self._splits_of(self.files[dataset.format]) if self._failures else set()
         names = {path.name for path in self.files[dataset.format]}
@@ -82,7 +81,7 @@ class Survey:
                 self._findings.refuse(str(error))
                 if is_label:
                     dataset.images.append(RawImage(path.stem, path))
-                    refused.append(path)
+                    refused.add(path)
             else:
                 self._findings.add("ignored_file", path)
                 dataset.unused_labels += [path.stem] if is_label else []
@@ -91,26 +90,24 @@ class Survey:
     def refuse_unread_annotations(self) -> None:
         """Refuses the files that hold annotations but cannot be read, if there are any."""
         for path in self._folder.files:
-            if suffix_of(path) == ".txt":
+            if (suffix := suffix_of(path)) == ".txt":
                 formats.refuse_wider_face(path)
-            elif suffix_of(path) == ".vott":
+            elif suffix == ".vott":
                 self._open(path)
-        self._refuse(
+        errors = [
             error
             for path, error in self._failures.items()
             if isinstance(error, UnsupportedFormat)
             or (not isinstance(error, NotAnnotations) and self._was_meant(path))
-        )
+        ]
+        if errors:
+            self._findings.errors += map(str, errors[:-1])
+            raise errors[-1]
 
     def refuse_everything(self, summary: str) -> NoReturn:
         """Says of each file why it was not read, for a folder in which nothing could be."""
         self._findings.errors += map(str, self._failures.values())
         raise UserError(summary)
-
-    def _refuse(self, errors: Iterable[UserError]) -> None:
-        if messages := [str(error) for error in errors]:
-            self._findings.errors += messages[:-1]
-            raise UserError(messages[-1])
 
     def _open(self, path: Path) -> Document | None:
         try:
@@ -158,3 +155,27 @@ class Survey:
             mixed = any(path.is_relative_to(parent) for path in others)
             lines.append(f"{format}:{root}" if mixed else f"{parent}  (or {format}:{root})")
         return "\n    ".join([f"{root} holds annotations in several formats. Give one of:", *lines])
+
+
+def labels_in_other_formats(dataset: RawDataset, folder: Folder) -> list[str]:
+    """Returns the stems of the images whose only boxes are in a file of another format.
+
+    That is what becomes of a folder when the labelling tool is switched over halfway.
+    """
+
+    def key(path: Path) -> tuple:
+        return folder_key(folder_of(path)), path.stem
+
+    def holds_boxes(path: Path) -> bool:
+        try:
+            if suffix_of(path) == ".txt":
+                return bool(read_lines(path)) and label_files.holds_labels(path)
+            return any(raw.objects for raw in formats.recognise(path).parse(Findings()).images)
+        except UserError:
+            return False
+
+    images = (raw.image for raw in dataset.images if not raw.labelled)
+    if not (bare := {key(image) for image in images if isinstance(image, Path)}):
+        return []
+    files = (path for path in folder.files if suffix_of(path) in (".xml", ".json", ".txt"))
+    return [path.stem for path in files if key(path) in bare and holds_boxes(path)]

@@ -16,7 +16,9 @@ _Words = tuple[str, ...]
 
 def leave_out_unlabelled(dataset: RawDataset, choice: str, findings: Findings) -> None:
     """Removes the images with no label file that `choice` does not take for background."""
-    bare = [raw for raw in dataset.images if raw.image and not raw.labelled]
+    # A file of many images lists the unlabelled ones as such, so they are never background.
+    is_explicit = not dataset.one_file_per_image
+    bare = [raw for raw in dataset.images if not raw.labelled and (raw.image or is_explicit)]
     if not bare or choice == "background":
         return
     totals = Counter(split for raw in dataset.images if raw.image for split in raw.splits)
@@ -24,9 +26,8 @@ def leave_out_unlabelled(dataset: RawDataset, choice: str, findings: Findings) -
     unfinished = {split for split, count in counts.items() if count > totals[split] / 2}
     doubtful = {id(raw) for raw in _near_a_label(bare, dataset)}
     for raw in bare:
-        # A file of many images lists the unlabelled ones as such, so they are never background.
-        if choice == "skip" or not dataset.one_file_per_image or unfinished & {*raw.splits}:
-            findings.add("not_labelled", raw.image)
+        if choice == "skip" or is_explicit or unfinished & {*raw.splits}:
+            findings.add("not_labelled", raw.image or raw)
             raw.splits = ()
         elif id(raw) in doubtful:
             findings.add("unmatched_label", raw.image)

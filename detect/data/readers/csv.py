@@ -88,12 +88,12 @@ class _DecimalMarks:
 
 def _rows(table: Table, path: Path, findings: Findings) -> Iterator[tuple[int, dict[str, str]]]:
     """Yields each row's line number and cells by column. Skips empty rows and repeated headers."""
-    lines = islice(io.StringIO(read_text(path, findings), newline=""), table.header_line, None)
+    lines = islice(io.StringIO(read_text(path, findings), newline=""), table.lines_above, None)
     reader = csv.reader(lines, delimiter=table.delimiter, skipinitialspace=True)
     width = max(index for index, cell in enumerate(table.header, 1) if cell.strip())
     try:
         for cells in reader:
-            line = table.header_line + reader.line_num
+            line = table.lines_above + reader.line_num
             if cells == table.header or not "".join(cells).strip():
                 continue
             if len(cells) < width or "".join(cells[len(table.header) :]).strip():
@@ -104,7 +104,7 @@ def _rows(table: Table, path: Path, findings: Findings) -> Iterator[tuple[int, d
             else:
                 yield line, {column: cells[i].strip() for column, i in table.columns.items()}
     except csv.Error as error:
-        line = table.header_line + reader.line_num
+        line = table.lines_above + reader.line_num
         raise UserError(f"{path}, line {line}: broken CSV ({error}).") from None
 
 

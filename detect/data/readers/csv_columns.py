@@ -47,14 +47,15 @@ _MAX_LINE = 10_000
 class Table(NamedTuple):
     delimiter: str
     header: list[str]
-    header_line: int  # 0 if there is no header
+    lines_above: int  # the title's and the header's
     columns: dict[str, int]
+    has_header: bool = True
 
 
 def recognise(text: str, path: Path) -> Table:
     """Finds the header, which may be below a title, or else a known order of columns."""
-    start = text[: _SAMPLED_LINES * _MAX_LINE]
-    lines = [line[:_MAX_LINE] for line in islice(io.StringIO(start, newline=""), _SAMPLED_LINES)]
+    sample = text[: _SAMPLED_LINES * _MAX_LINE]
+    lines = [line[:_MAX_LINE] for line in islice(io.StringIO(sample, newline=""), _SAMPLED_LINES)]
     spellings = _REQUIRED | _OPTIONAL | {column: (column,) for column in MORE_CORNERS}
     for number, line in enumerate(lines[:_MAX_HEADER_LINE], 1):
         for delimiter in _DELIMITERS:
@@ -71,9 +72,11 @@ def recognise(text: str, path: Path) -> Table:
     holds_boxes = False
     for delimiter in _DELIMITERS:
         rows = [[cell.strip() for cell in _cells(line, delimiter)] for line in lines]
-        rows = [row for row in rows if any(row)]
-        if order := _order_of_columns(rows):
-            return Table(delimiter, list(order), 0, {name: n for n, name in enumerate(order)})
+        # A title may be above the rows, but not an unknown header, which has more cells.
+        start = next((n for n, row in enumerate(rows) if not _is_title(row)), 0)
+        if order := _order_of_columns(rows[start:]):
+            columns = {name: index for index, name in enumerate(order)}
+            return Table(delimiter, list(order), start, columns, has_header=False)
         holds_boxes |= any(4 <= sum(map(is_number, row)) < len(row) for row in rows)
     raise (UserError if holds_boxes else NotAnnotations)(
         f"{path}, line 1: no header that names the columns, and they are not plainly in the order "
@@ -85,10 +88,13 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
 
 
+def _is_title(row: list[str]) -> bool:
+    return sum(map(bool, row)) <= 2 and not (row and is_image(portable(row[0])))
+
+
 def _order_of_columns(rows: list[list[str]]) -> tuple[str, ...] | None:
-    """Returns the one order that fits the first box. If several do, the later boxes decide."""
-    boxes = [row for row in rows if any(row[1:])]
-    if not boxes or not is_image(portable(rows[0][0])):
+    """Returns the only order that fits the first box, or else that keeps all corners in order."""
+    if not rows or not rows[0] or not is_image(portable(rows[0][0])):
         return None
 
     def corners(row: list[str], order: tuple[str, ...]) -> list[float] | None:
@@ -100,9 +106,9 @@ def _order_of_columns(rows: list[list[str]]) -> tuple[str, ...] | None:
     def is_ordered(box: list[float] | None) -> bool:
         return not box or (box[0] <= box[2] and box[1] <= box[3])
 
-    orders = [order for order in _WITHOUT_HEADER if corners(boxes[0], order)]
-    if len(orders) > 1:
-        orders = [order for order in orders if all(is_ordered(corners(x, order)) for x in boxes)]
+    fitting = ([order for order in _WITHOUT_HEADER if corners(row, order)] for row in rows)
+    if len(orders := next(filter(None, fitting), [])) > 1:
+        orders = [order for order in orders if all(is_ordered(corners(x, order)) for x in rows)]
     return orders[0] if len(orders) == 1 else None
 
 

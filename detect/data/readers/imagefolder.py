@@ -1,5 +1,6 @@
 """Hugging Face's imagefolder: `metadata.jsonl`, a line for each image, with COCO's boxes."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ def parse(_: Any, path: Path, findings: Findings) -> RawDataset:
     """Parses the file. Classes that are numbers take their names from a list such as YOLO's."""
     names = class_lists.finder(Folder(path.parent, findings), findings)(path.parent)
     raw_images = []
-    for line, text in enumerate(read_text(path, findings).split("\n"), 1):
+    for line, text in enumerate(io.StringIO(read_text(path, findings), newline=None), 1):
         try:
             if text.strip():
                 raw_images.append(_parse_image(text, path, line, names))

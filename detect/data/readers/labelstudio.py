@@ -40,21 +40,17 @@ def parse(document: Any, path: Path, findings: Findings) -> RawDataset:
 def _tasks(document: Any) -> list[dict]:
     """Returns the tasks as the full export has them. JSON-MIN has a record for each annotation."""
     tasks: dict[Any, dict] = {}
-    for index, record in enumerate(
-        _objects(document if isinstance(document, list) else [document])
-    ):
+    records = _objects(document if isinstance(document, list) else [document])
+    for index, record in enumerate(records):
         if isinstance(record.get("data"), dict):
             annotations = _objects(record.get("annotations") or record.get("completions") or [])
             tasks[index] = record | {"annotations": annotations}
             continue
         key = str(record["id"]) if "id" in record else index
         task = tasks.setdefault(key, {"id": record.get("id"), "data": record, "annotations": []})
-        lists = (value for value in record.values() if isinstance(value, list))
-        values = [
-            x for items in lists for x in items if isinstance(x, dict) and "original_width" in x
-        ]
-        if values or record.get("annotation_id"):
-            result = [{"value": value} for value in values]
+        items = [item for value in record.values() if isinstance(value, list) for item in value]
+        result = [{"value": x} for x in items if isinstance(x, dict) and "original_width" in x]
+        if result or record.get("annotation_id"):
             task["annotations"].append({"result": result, "created_at": record.get("created_at")})
     return list(tasks.values())
 
@@ -71,27 +67,32 @@ def _parse_task(task: dict, path: Path, findings: Findings) -> RawImage:
     raw = RawImage(stem_of(name), path, name, units=Units.FRACTIONS, labelled=bool(done))
     if not done:
         return raw
-    *others, best = sorted(
-        done, key=lambda x: (bool(x.get("ground_truth")), str(x.get("created_at")))
-    )
-    if others:
-        findings.add("other_annotation", raw, len(others))
-    for region in _regions(best):
-        raw.size = stated_size(region.get("original_height"), region.get("original_width"))
-        if "rle" in region:
-            raise UserError("it has a brush mask. Export boxes or polygons alone.")
-        if "keypointlabels" in region or not region.keys() & {"height", "points", "radiusY"}:
-            findings.add("shape_without_area", raw)
-            continue
-        labels = next((region[key] for key in _LABEL_KEYS if region.get(key)), None)
-        if not isinstance(labels, list) or not all(
-            isinstance(x, str) and x.strip() for x in labels
-        ):
-            raise UserError("a region has no label.")
-        if "height" not in region or region.get("rotation"):
-            findings.add("shape_to_box", raw)
-        raw.objects += [Object(class_name(label), _box(region, raw.size)) for label in labels]
+    done.sort(key=lambda item: (bool(item.get("ground_truth")), str(item.get("created_at"))))
+    if len(done) > 1:
+        findings.add("other_annotation", raw, len(done) - 1)
+    for region in _regions(done[-1]):
+        _add_region(region, raw, findings)
     return raw
+
+
+def _add_region(region: dict, raw: RawImage, findings: Findings) -> None:
+    if "rle" in region:
+        raise UserError("it has a brush mask. Export boxes or polygons alone.")
+    if not region.keys() & {"height", "points", "radiusY"}:
+        findings.add("shape_without_area", raw)
+        return
+    if not (labels := _labels(region)):
+        raise UserError("a region has no label.")
+    if "height" not in region or region.get("rotation"):
+        findings.add("shape_to_box", raw)
+    raw.size = stated_size(region.get("original_height"), region.get("original_width"))
+    raw.objects += [Object(label, _box(region, raw.size)) for label in labels]
+
+
+def _labels(region: dict) -> list[str]:
+    lists = (region[key] for key in _LABEL_KEYS if isinstance(region.get(key), list))
+    names = (class_name(str(label)) for labels in lists for label in labels if label is not None)
+    return list(filter(None, names))
 
 
 def _image_name(data: dict) -> str:
@@ -106,18 +107,16 @@ def _image_name(data: dict) -> str:
 
 
 def _regions(annotation: dict) -> list[dict]:
-    """Returns the fields of each region. Its shape and its label may be results of their own."""
-    regions: dict[str, dict] = {}
-    for result in _objects(annotation.get("result") or []):
-        value = result.get("value")
-        if isinstance(value, dict) and value.keys() & {"x", "points", "rle"}:
-            key = str([result.get("id"), *map(value.get, _SHAPE_KEYS)])
-            region = regions.setdefault(key, {})
-            for name in _LABEL_KEYS:  # JSON-MIN has no ids, so two regions may share a key.
-                if isinstance(region.get(name), list) and isinstance(value.get(name), list):
-                    value = value | {name: region[name] + value[name]}
-            region |= result | value
-    return list(regions.values())
+    """Returns the fields of each region. Other results repeat its shape, to add a note to it."""
+
+    def shape(region: dict) -> str:
+        return str([region.get(key) for key in _SHAPE_KEYS])
+
+    results = _objects(annotation.get("result") or [])
+    regions = [item | item["value"] for item in results if isinstance(item.get("value"), dict)]
+    regions = [region for region in regions if region.keys() & {"x", "points", "rle"}]
+    labelled = {shape(region) for region in regions if _labels(region)}
+    return [region for region in regions if _labels(region) or shape(region) not in labelled]
 
 
 def _box(region: dict, size: tuple[int, int] | None) -> Box:
