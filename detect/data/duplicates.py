@@ -15,7 +15,7 @@ import numpy as np
 
 from detect.common.concurrency import CORES, chunks, prefetch_map
 from detect.common.progress import track
-from detect.data.images import decode
+from detect.data.images import ImageBytes, decode
 from detect.data.names import portable
 from detect.data.samples import EncodedImage, Samples
 
@@ -26,12 +26,12 @@ FREQUENCIES = 8
 PARTNERS = 2
 SHIFTS = ((0, 2), (0, -2), (2, 0), (-2, 0))
 """Thumbnail pixels by which an image is also moved when partners are proposed, as by a pan."""
-MIN_SIMILARITY, SURE_SIMILARITY, MAX_UNSURE_PAIRS = 0.45, 0.85, 8000
+MIN_SIMILARITY, SURE_SIMILARITY, MAX_UNSURE_PAIRS = 0.45, 0.85, 3000
 """Of the proposals between those two similarities, only this many of the best are verified."""
 MIN_AGREEMENT = 0.85
 MAX_COMPARED = 50_000
 """An image is compared with at most this many others, so that the cost grows linearly."""
-BLOCK = 256
+BLOCK = 64
 
 
 class Fingerprints(NamedTuple):
@@ -47,7 +47,8 @@ class Fingerprints(NamedTuple):
         assert samples.pictures is not None
 
         def compute(file: EncodedImage) -> tuple[bytes, np.ndarray | None]:
-            digest = hashlib.sha256(file.read_bytes()).digest()[:8]
+            file = ImageBytes(str(file), content := file.read_bytes())
+            digest = hashlib.sha256(content).digest()[:8]
             return digest, _thumbnail(file) if thumbnails else None
 
         batches = prefetch_map(lambda files: [*map(compute, files)], chunks(samples.pictures, 32))
@@ -132,8 +133,8 @@ def describe_thumbnails(thumbnails: np.ndarray) -> np.ndarray:
     basis[0] /= np.sqrt(2)
     of_white = np.outer(basis.sum(axis=1), basis.sum(axis=1))
     spectra = np.zeros((len(thumbnails), FREQUENCIES, FREQUENCIES), np.float32)
-    for start in range(0, len(thumbnails), 16 * BLOCK):
-        part = slice(start, start + 16 * BLOCK)
+    for start in range(0, len(thumbnails), 64 * BLOCK):
+        part = slice(start, start + 64 * BLOCK)
         spectra[part] = basis @ thumbnails[part].astype(np.float32) @ basis.T
     spectra -= spectra[:, :1, :1] / of_white[0, 0] * of_white  # The mean brightness.
     spectra *= np.hypot(frequencies[:, None], frequencies)

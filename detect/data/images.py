@@ -50,6 +50,19 @@ _EXIF_ORIENTATIONS = {
 }
 
 
+class ImageBytes(NamedTuple):
+    """An encoded image in memory, with the name that messages give it."""
+
+    name: str
+    content: bytes
+
+    def read_bytes(self) -> bytes:
+        return self.content
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class Header(NamedTuple):
     """An image's size, orientation and bit depth."""
 

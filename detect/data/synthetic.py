@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from detect.data.images import ImageBytes
 from detect.data.samples import Dataset, Samples
 from detect.errors import UserError, suggest
 
@@ -18,17 +18,6 @@ SPLITS = {"train": 2000, "val": 100, "test": 300}
 SIDES = (96, 128)  # The minimum and maximum side of an image.
 MAX_OCCLUSION = 0.3  # The largest fraction of a box that another box may cover.
 SUBPIXEL_BITS = 4
-
-
-class _Jpeg(NamedTuple):
-    name: str
-    content: bytes
-
-    def read_bytes(self) -> bytes:
-        return self.content
-
-    def __str__(self) -> str:
-        return self.name
 
 
 def dataset(source: str) -> Dataset:
@@ -62,7 +51,7 @@ def draw_samples(
     )
     ids = [f"{name}_{index:04}" for index in range(count)]
     files = [
-        _Jpeg(f"{id_}.jpg", cv2.imencode(".jpg", image)[1].tobytes())
+        ImageBytes(f"{id_}.jpg", cv2.imencode(".jpg", image)[1].tobytes())
         for id_, image in zip(ids, images, strict=True)
     ]
     return Samples.from_lists(classes, ids, files, [x.shape[:2] for x in images], boxes, labels)
