@@ -25,7 +25,7 @@ def _of_detections(args: Namespace) -> dict[str, Any]:
         raise UserError("Stored detections need their ground truth. Name it: --data=DATA.")
     dataset = open_source(args.data, images=args.images, pixels=False)
     name, truth = data.evaluation_split(dataset, args.split)
-    results = data.read_detections(args.detections, truth)
+    results = data.read_detections(args.detections, truth, dataset.splits)
     return metrics.score(args.metric or dataset.default_metric, truth, results) | {"split": name}
 
 

@@ -1,6 +1,6 @@
 """Reads annotated images in the common formats into one checked table of samples."""
 
-from detect.data.detections import format_detections, read_detections, write_detections
+from detect.data.detections import format_detections, read_detections
 from detect.data.images import decode, find_images
 from detect.data.ingest.checking import check, describe, inspect
 from detect.data.ingest.reading import Refused, read
@@ -25,5 +25,4 @@ __all__ = [
     "read",
     "read_detections",
     "training_split",
-    "write_detections",
 ]

@@ -8,6 +8,9 @@ from functools import lru_cache
 
 import numpy as np
 
+COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+"""The category ids of COCO's 80 classes, in order."""
+
 
 @lru_cache(2**16)
 def class_name(text: str) -> str:

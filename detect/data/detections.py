@@ -103,14 +103,6 @@ def format_detections(results: Results, truth: Samples, format: str) -> dict[str
     return files
 
 
-def write_detections(path: str | Path, results: Results, truth: Samples, format: str) -> None:
-    """Writes a folder of VOC result files or one COCO results file."""
-    for name, content in format_detections(results, truth, format).items():
-        file = Path(path, name)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content)
-
-
 def _file_names(classes: Sequence[str]) -> list[str]:
     """Spells each class for a file name. Those that a file system would confuse get a number."""
     names = [re.sub(r'[<>:"/\\|?*~]', "-", name) for name in classes]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from detect.data.classes import COCO_IDS
 from detect.data.ingest.conventions import Convention, wrong_convention
 from detect.data.results import UNKNOWN, ImageIndex, Results, labels_by_id
 from detect.data.samples import Samples
@@ -18,7 +19,6 @@ _TOLERANCE = 0.2  # A box is found if each edge is off by no more than this shar
 _MIN_COUNT, _MIN_SHARE, _MIN_RATIO = 3, 0.25, 4
 
 _SHIFTS = {-1: "lower", 1: "higher"}
-_COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
 def fits_well(results: Results, truth: Samples) -> bool:
@@ -146,7 +146,7 @@ def _other_numberings(labels: dict[str, int]) -> dict[str, dict[str, int]]:
     for shift, word in _SHIFTS.items():
         shifted = {_shifted(id_, shift): label for id_, label in labels.items()}
         numberings[f"are one {word} than the data's"] = shifted
-    if len(labels) == len(_COCO_IDS):
+    if len(labels) == len(COCO_IDS):
         cause = "are COCO's original ones, which run to 90 with gaps"
-        numberings[cause] = dict(zip(map(str, _COCO_IDS), in_order, strict=True))
+        numberings[cause] = dict(zip(map(str, COCO_IDS), in_order, strict=True))
     return numberings

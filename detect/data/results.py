@@ -34,7 +34,7 @@ class ImageIndex:
 
     def __init__(self, truth: Samples):
         self.ids = [id_key(id_) for id_ in truth.ids]
-        self.names = [str(image) for image in truth.pictures or ()]
+        self.names = truth.names
         self._ids = _index(enumerate(self.ids))
 
     def by_id(self, ids: Sequence[str]) -> np.ndarray:

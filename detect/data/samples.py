@@ -42,6 +42,7 @@ class Samples:
     areas: np.ndarray  # (m,) the mask's where the annotations state it, else the box's
     image_labels: np.ndarray  # (n,) int32, -1 unless the image has only a label
     category_ids: Mapping[str, Id] = field(default_factory=dict)  # by class, for COCO results
+    names: Sequence[str] = ()  # each image's path or stated name, kept even without pixels
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -69,6 +70,7 @@ class Samples:
             self,
             ids=[self.ids[row] for row in rows],
             pictures=None if self.pictures is None else [self.pictures[row] for row in rows],
+            names=[self.names[row] for row in rows] if self.names else (),
             offsets=offsets,
             **{column: getattr(self, column)[rows] for column in IMAGE_COLUMNS},
             **{column: getattr(self, column)[boxes] for column in BOX_COLUMNS},
@@ -110,10 +112,12 @@ class Samples:
         classes = join_classes(part.classes for part in parts)
         parts = [part.with_classes(classes) for part in parts]
         images = [image for part in parts for image in part.pictures or ()]
+        names = [name for part in parts for name in part.names]
         return Samples(
             classes=classes,
             ids=[id_ for part in parts for id_ in part.ids],
             pictures=None if any(part.pictures is None for part in parts) else images,
+            names=names if all(part.names for part in parts) else (),
             offsets=to_offsets(np.concatenate([np.diff(part.offsets) for part in parts])),
             category_ids={k: v for part in reversed(parts) for k, v in part.category_ids.items()},
             **{

@@ -2,7 +2,6 @@ import json
 import random
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from detect.data import Results, Samples, format_detections, read_detections
 from detect.errors import UserError
 from detect.metrics import score
 from tests.data import make
+from tests.helpers import cli_json, refusal
 
 TRUTH = replace(
     Samples.from_lists(
@@ -97,15 +97,15 @@ def test_invalid_detections_are_refused(name, text, cause, tmp_path):
         read_detections(make.write(tmp_path / name, text), TRUTH)
 
 
-def scene(seed=0, classes=3, ids=range(1, 13), names=None):
+def scene(seed=0, classes=3, ids=range(1, 13), names=()):
     """Twelve images of 200 x 160, with three boxes each."""
     rng = np.random.default_rng(seed)
     corners = rng.uniform(20, 90, (12, 3, 2)).round()
     boxes = np.concatenate([corners, corners + rng.uniform(20, 60, (12, 3, 2)).round()], axis=-1)
     labels = rng.integers(0, classes, (12, 3))
-    paths = names and [Path("set", name) for name in names]
-    names = [f"c{n}" for n in range(classes)]
-    return Samples.from_lists(names, ids, paths, [(160, 200)] * 12, boxes, labels)
+    classes = [f"c{n}" for n in range(classes)]
+    samples = Samples.from_lists(classes, ids, None, [(160, 200)] * 12, boxes, labels)
+    return replace(samples, names=names)
 
 
 def perfect(truth):
@@ -178,6 +178,18 @@ def test_detections_of_another_split_are_refused(ids, map_of):
     assert map_of(perfect(splits["valid"]), splits["valid"], splits) == 1
     with pytest.raises(UserError, match="--split=valid"):
         map_of(perfect(splits["valid"]), splits["test"], splits)
+
+
+def test_the_command_knows_the_names_and_splits_of_coco_data(tmp_path):
+    make.coco(tmp_path / "set/test")
+    make.coco(tmp_path / "set/valid", make.OTHER)
+    command = "eval", f"--data={tmp_path / 'set'}", f"--detections={tmp_path / 'x.json'}"
+    named = changed(make.coco_document()["annotations"], image_id=lambda r: "-abc"[r["image_id"]])
+    make.write(tmp_path / "x.json", json.dumps(changed(named, score=lambda r: 1)))
+    assert cli_json(*command)["map"] == pytest.approx(1)
+    other = changed(make.coco_document(make.OTHER)["annotations"], score=lambda r: 1)
+    make.write(tmp_path / "x.json", json.dumps(other))
+    assert "--split=valid" in refusal(*command)
 
 
 GAPS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)

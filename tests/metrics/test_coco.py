@@ -5,7 +5,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from detect.data import read, read_detections, write_detections
+from detect.data import format_detections, read, read_detections
 from detect.metrics import score
 from tests.metrics.scenes import random_case
 
@@ -40,7 +40,7 @@ def test_agrees_with_pycocotools(seed, tmp_path, capfd):
     truth, results = random_case(seed, crowd=0.15)
     scores = score("coco", truth, results)
     assert capfd.readouterr().out == ""
-    write_detections(tmp_path / "results.json", results, truth, "coco")
+    (tmp_path / "results.json").write_bytes(format_detections(results, truth, "coco")[""])
     expected = reference(truth, tmp_path / "results.json")
     np.testing.assert_allclose(scores["stats"], expected.stats, atol=1e-12)
     assert (scores["map"], scores["recall"]) == pytest.approx(expected.stats[[0, 8]].tolist())

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
@@ -33,6 +34,7 @@ def build_splits(
         classes=classes,
         ids=[raw.id for raw in raw_images],
         pictures=[raw.image for raw in raw_images],  # type: ignore[misc]
+        names=[str(x.image if isinstance(x.image, Path) else x.name or x.id) for x in raw_images],
         sizes=np.array([_header(raw).upright_size for raw in raw_images], np.int64).reshape(-1, 2),
         offsets=to_offsets([len(raw.objects) for raw in raw_images]),
         boxes=np.fromiter(chain.from_iterable(x.box for x in objects), np.float64).reshape(-1, 4),

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from detect.common.progress import track
-from detect.data.classes import class_name
+from detect.data.classes import COCO_IDS, class_name
 from detect.data.images import read_header
 from detect.data.ingest.findings import Findings
 from detect.data.ingest.raw import Object, RawDataset, RawImage, Units
@@ -28,7 +28,6 @@ MARKER = "dataset_info.json"
 
 _NAME_FEATURES = ("image/filename", "file_name")
 _SAMPLE_SIZE = 200  # Records are shuffled, so this many show whether a test split has labels.
-_COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +71,7 @@ def read(name: str, findings: Findings) -> RawDataset:
         dataset.metric = "voc07"
     if info.name == "coco":
         dataset.metric = "coco"
-        ids: dict[str, Id] = dict(zip(classes, _COCO_IDS, strict=False))  # TFDS drops them.
+        ids: dict[str, Id] = dict(zip(classes, COCO_IDS, strict=False))  # TFDS drops them.
         dataset.category_ids = {raw.origin: ids for raw in dataset.images}
     return dataset
 
