@@ -110,7 +110,9 @@ def assert_as_predicted(model, photographs, metadata, placements, outputs):
         assert_allclose(scores[real], [r["score"] for r in expected], rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=pytest.mark.slow) if "vgg" in x else x for x in SPECS]
+)
 def test_onnxruntime_finds_what_predict_does(name, photographs, tmp_path):
     model, out = save_model(tmp_path / "model", name), tmp_path / "new" / "a.onnx"
     assert cli_json("export", model, "--format=onnx", f"--out={out}") == {"files": [str(out)]}
@@ -157,8 +159,8 @@ def test_stablehlo_finds_what_predict_does_without_detect(photographs, tmp_path)
 
 
 def test_another_size_replaces_an_earlier_export_in_a_folder(model, tmp_path):
-    (tmp_path / "model.onnx").write_bytes(b"earlier")
-    cli_json("export", model, "--format=onnx", f"--out={tmp_path}", "--image-size=48")
+    for size in (32, 48):
+        cli_json("export", model, "--format=onnx", f"--out={tmp_path}", f"--image-size={size}")
     runtime = session((tmp_path / "model.onnx").read_bytes())
     assert runtime.get_inputs()[0].shape == ["batch", 48, 48, 3]
 

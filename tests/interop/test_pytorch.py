@@ -87,7 +87,8 @@ def test_each_port_keeps_its_conventions(
     port, outputs, checksum, names, nms, tmp_path, reference_data
 ):
     state = state_dict(port, outputs)
-    spec, params, _, partial = imported(tmp_path, {f"module.{k}": x for k, x in state.items()})
+    saved = imported(tmp_path, {f"module.{k}": x for k, x in state.items()})
+    spec, params = saved.spec, saved.params
 
     model = build(**spec)
     priors = np.vstack(
@@ -97,7 +98,7 @@ def test_each_port_keeps_its_conventions(
     assert spec["backbone"]["mean"] == pytest.approx([123, 117, 104], abs=0.002)
     assert spec["backbone"]["std"] == [1, 1, 1]
     assert (spec["nms"]["max_candidates"], spec["nms"]["max_detections"]) == nms
-    assert (spec["clip_boxes"], partial) == (port == "torchvision", False)
+    assert (spec["clip_boxes"], saved.partial) == (port == "torchvision", False)
     published = (reference_data / "darknet/data" / names).read_text("utf-8").splitlines()
     named = [name for name in spec["classes"] if not name.startswith("N/A")]
     assert len(set(spec["classes"])) == outputs - 1
