@@ -104,6 +104,12 @@ def test_the_table_has_the_mean_and_the_sample_deviation():
     assert markdown_table([{"k": 1}]) == "| k |\n| - |\n| 1 |"
 
 
+def test_the_table_counts_skipped_steps():
+    runs = {seed: api.Run(None, {}, {"map": 0.5, "skipped_steps": seed}) for seed in (1, 2)}
+    header, _, line = sweeps.table([Row(Variant("a", "demo"), runs, {})]).splitlines()
+    assert header.endswith("| Skipped steps |") and line.split("|")[-2].strip() == "3"
+
+
 def test_a_script_explains_a_mistake(photos, tmp_path):
     (script := tmp_path / "question.py").write_text(SCRIPT, "utf-8")
     words = [f"--data={photos}", f"--workdir={tmp_path}", "--only", "Plan"]

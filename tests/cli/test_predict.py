@@ -1,6 +1,7 @@
 import io
 import json
 import shutil
+import tracemalloc
 
 import cv2
 import jax
@@ -10,6 +11,7 @@ from PIL import ExifTags, Image
 
 import detect
 from detect import data, ops
+from detect.common.concurrency import prefetch_map
 from detect.data import decode, synthetic, videos
 from detect.engine import devices
 from tests.helpers import TINY, cli_json, flags, python, refusal, run_cli
@@ -117,6 +119,17 @@ def test_tiles_find_small_objects_once_each(demo_model, detector, tmp_path):
     matches = np.asarray(ops.iou(np.array([record["box"] for record in records]), boxes)) > 0.5
     assert matches.any(axis=0).sum() >= 18 and len(records) <= 22
     assert len(detector(mosaic, 0.7)) < 5
+
+
+def test_the_tiles_of_an_image_are_never_all_in_memory(detector, monkeypatch):
+    monkeypatch.setattr(prefetch_map, "__kwdefaults__", {"workers": 2, "depth": 4})
+    image = np.zeros((1500, 1500, 3), np.uint8)
+    detector(image, tile=True)
+    tracemalloc.start()
+    detector(image, tile=True)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < image.nbytes
 
 
 def test_predict_goes_on_past_broken_files(demo_model, inputs):
