@@ -14,6 +14,9 @@ import safetensors.numpy
 
 from detect.errors import Damaged, UserError
 
+MALFORMED = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError
+"""What using malformed content raises."""
+
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -86,12 +89,11 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 @contextlib.contextmanager
 def refusing_damage(path: object) -> Iterator[None]:
     """Turns the errors that malformed content causes in the block into `Damaged`."""
-    malformed = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError
     try:
         yield
     except UserError:
         raise
-    except (*malformed, safetensors.SafetensorError, FileNotFoundError) as error:
+    except (*MALFORMED, safetensors.SafetensorError, FileNotFoundError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else f"{error!s:.200}"
         raise Damaged(f"{path} is damaged, or was not written by detect ({cause}).") from error
 

@@ -14,6 +14,7 @@ import jax
 
 from detect.common import components, gcs
 from detect.common.files import (
+    MALFORMED,
     read_arrays,
     read_versioned,
     refusing_damage,
@@ -28,6 +29,7 @@ from detect.engine import hosts
 from detect.engine.checkpoints import Checkpoints, saved_steps
 from detect.engine.recorder import CHECKPOINTS_FOLDER, METRICS_FILE, read_metrics
 from detect.errors import Damaged, UserError
+from detect.metrics import describe
 from detect.models import build, store
 from detect.models.spec import Spec, variable_shapes
 from detect.structures import Weights
@@ -126,8 +128,7 @@ class RunDirectory:
     def final_scores(self, steps: int) -> dict[str, Any] | None:
         """Returns the run's scores, if it has already ended at this step."""
         scores = _read_if_intact(self.path / SCORES_FILE)
-        is_complete = "split" in scores and (scores["split"] is None or "metric" in scores)
-        return scores if is_complete and scores.get("steps") == steps else None
+        return scores if scores.get("steps") == steps and _is_complete(scores) else None
 
     def require_unused(self) -> None:
         """Refuses a folder that is no run, if it has anything that a run would overwrite."""
@@ -274,6 +275,20 @@ def _read_if_intact(path: Path) -> dict[str, Any]:
         if isinstance(content := json.loads(path.read_bytes()), dict):
             return content
     return {}
+
+
+def _is_complete(scores: dict[str, Any]) -> bool:
+    """Whether stored scores have every value that commands and pages show, each of its type."""
+    types: dict[str, Any] = {"split": str | None, "skipped_steps": int}
+    if scores.get("split") is not None:
+        is_top1 = scores.get("metric") == "top1"
+        types |= dict.fromkeys(("top1", "top5") if is_top1 else ("map", "recall"), float)
+        types |= {} if is_top1 else {"per_class": dict}
+    with contextlib.suppress(*MALFORMED):
+        scores = {"skipped_steps": 0} | scores  # Format version 1 does not count them.
+        has_types = all(isinstance(scores[key], kind) for key, kind in types.items())
+        return has_types and (scores["split"] is None or bool(describe(scores)))
+    return False
 
 
 def _checksum(value: Any) -> int:

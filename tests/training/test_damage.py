@@ -8,6 +8,7 @@ import pytest
 import safetensors.numpy
 
 from detect.models import store
+from detect.training.workdir import RunDirectory
 from tests.helpers import cli_json, read_metrics, refusal, run_cli, train_command
 
 WEIGHTS = "model/weights.safetensors"
@@ -72,6 +73,16 @@ def test_empty_scores_and_nuls_in_the_log_are_made_good(finished, copy, photos):
         (finished / "scores.json").read_bytes()
     )
     assert [entry["step"] for entry in read_metrics(copy)] == [1, 3, 4]
+
+
+@pytest.mark.parametrize("key", ["metric", "map", "recall", "per_class", "split", "steps"])
+def test_scores_that_lack_a_value_or_have_one_of_another_type_count_as_missing(key, copy):
+    run = RunDirectory(copy)
+    scores = run.final_scores(4)
+    without = {name: value for name, value in scores.items() if name != key}
+    for damaged in (without, *(scores | {key: other} for other in ([[]], {"a": "b"}, True))):
+        (copy / "scores.json").write_text(json.dumps(damaged), "utf-8")
+        assert run.final_scores(4) is None
 
 
 @pytest.mark.parametrize(
