@@ -24,7 +24,7 @@ def main():
     # No telemetry, downloads or installs, and none of the user's own settings.
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(workdir))
     import torch
-    import ultralytics
+    import ultralytics.data.utils
     import yaml
 
     ultralytics.settings.update(sync=False)

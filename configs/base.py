@@ -28,6 +28,7 @@ def get_config() -> ConfigDict:
         canvas=None,  # Larger images are shrunk to this long side before augmentation.
         max_boxes=None,  # An image with more boxes gives a random subset each time it is loaded.
         keep_on_device=True,  # If the decoded images fit there.
+        feature_megabytes=2000,  # The most memory that stored features take.
     )
     model = component(
         "detect.models:ssd",
@@ -38,10 +39,15 @@ def get_config() -> ConfigDict:
         nms=nms(score_threshold=0.01, max_candidates=400, max_detections=200),
     )
     train = group(
-        steps=4000,
+        steps=4000,  # Overriding one of these three lengths turns off the others.
+        epochs=None,  # --epochs
+        minutes=None,  # --minutes, from start to exit.
+        patience=None,  # End after this many evaluations with no better score.
         batch_size=32,  # Over all devices and hosts.
         scale_to_batch=None,  # Another batch size; rescales learning rate, warm-up and steps.
         micro_batches=1,  # Gradient accumulation: the batch is split into this many parts.
+        repeats=1,  # Above 1, a frozen backbone's features are stored and used so many times.
+        crop_size=(),  # The input's size in training, if not model.image_size.
         multi_scale=(),  # The minimum and maximum factor on the input size. Empty is off.
         clip_norm=0.0,  # 0 is off.
         average_decay=0.0,  # The decay of the weights' EMA. 0 is off.
@@ -60,7 +66,7 @@ def get_config() -> ConfigDict:
         seed=0,
         init=None,  # --init
         follow_init=False,  # Whether the network of --init replaces this config's.
-        pretrained="auto",  # The backbone's weights: or "none", a path, or timm/NAME on the hub.
+        pretrained="auto",  # Or only the usual "backbone"; "none"; a path; timm/NAME on the hub.
         data=data,
         augment=component("detect.ops:ssd_augment"),
         model=model,

@@ -1,25 +1,33 @@
-"""A detector for your own photographs, on any machine. Input size and steps depend on the data.
+"""A detector for your own photographs, in five minutes of any machine. It is the default.
 
-detect train --config=finetune --data=FOLDER --workdir=runs/mine
+detect train --data=FOLDER --workdir=runs/mine [--minutes=M]
 """
 
 from ml_collections import ConfigDict
 
-from detect.configs import component, yolov2_quick
+from detect.configs import base, component, group, nms
 
 
 def get_config() -> ConfigDict:
-    config = yolov2_quick.get_config()
+    config = base.get_config()
     config.follow_init = True
-    config.augment = component("detect.ops:darknet_augment", hue=0.03, saturation=1.3, exposure=1.3)
-    config.model.head = component("detect.nets:pyramid_head", filters=128, finest=None)
-    config.model.anchors, config.model.centres = 3, "anchor"
-    config.model.nms.max_detections = 300
-    config.loss = component("detect.losses:iou_loss")
-    config.optimizer.learning_rate = 2e-3
-    config.train.average_decay = 0.99
-    config.model.image_size = config.model.stride = None
-    config.train.batch_size = config.train.steps = None
+    config.augment = component("detect.ops:crop_augment", image_size=None, num_images=None)
+    config.model = component(
+        "detect.models:anchor_free",
+        image_size=None,
+        stride=None,
+        backbone=component("detect.nets:DetrResNet50"),
+        resize=group(mode="letterbox", filter="smooth"),
+        nms=nms(iou_threshold=0.6, max_detections=300),
+    )
+    config.loss = component("detect.losses:aligned_loss")
+    config.optimizer = component(
+        "detect.engine:adamw", learning_rate=2e-3, b2=0.99, weight_decay=0.05
+    )
+    config.schedule.warmup = 0.05
+    config.train.minutes, config.train.steps = 5.0, None
+    config.train.clip_norm, config.train.average_decay = 10.0, 0.99
+    config.train.batch_size = config.train.repeats = config.train.crop_size = None
     config.train.eval_every = config.train.checkpoint_every = config.train.log_every = None
     config.train.freeze = None
     return config

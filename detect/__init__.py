@@ -16,7 +16,7 @@ from detect.errors import UserError
 
 if TYPE_CHECKING:
     from detect.api import evaluate, train
-    from detect.inference.detector import load
+    from detect.interop.loading import load
 
 __all__ = ["UserError", "evaluate", "load", "train"]
 __version__ = "0.1.0"
@@ -25,7 +25,7 @@ __version__ = "0.1.0"
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `detect --help` and `import detect.ops` stay fast.
     if name in __all__:
-        module = "detect.inference.detector" if name == "load" else "detect.api"
+        module = "detect.interop.loading" if name == "load" else "detect.api"
         return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'detect' has no attribute {name!r}")
 

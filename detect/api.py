@@ -19,9 +19,11 @@ from detect.data.names import role
 from detect.data.trees import Taxonomy
 from detect.engine import devices, hosts
 from detect.errors import UserError
-from detect.inference.detector import Detector, load
+from detect.inference.detector import Detector
 from detect.inference.evaluator import Evaluator
 from detect.inference.pipeline import Pipeline
+from detect.interop import named
+from detect.interop.loading import load
 from detect.models import store
 from detect.models.family import family_of
 from detect.training import history
@@ -59,6 +61,8 @@ def train(
     val_data: Location | None = None,
     images: Location | None = None,
     init: Location | None = None,
+    minutes: float | None = None,
+    epochs: float | None = None,
     label_data: Location | Sequence[Location] | None = None,
     tree: Location | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -69,12 +73,14 @@ def train(
 
     Args:
         config: A shipped name, the path of a config file, or a `ConfigDict`. Without one, the
-            run in `workdir` resumes from its stored config.
+            run in `workdir` resumes from its stored config, and a new run is `finetune`.
         workdir: Where logs, checkpoints and the model go.
         data: One source of labelled images, or several.
         val_data: A source to validate on, in place of a split of `data`.
         images: The folder of the images, if they are apart from their annotations.
         init: A model to start from.
+        minutes: How long the whole call should take, in place of the config's length.
+        epochs: Or how many times to go through the training images.
         label_data: For YOLO9000, sources of images that have a label and no boxes.
         tree: For YOLO9000, the file of the classes' hierarchy.
         overrides: Config values by dotted key, such as `{"train.steps": 500}`.
@@ -90,6 +96,8 @@ def train(
         "init": init,
     }
     given = {key: value for key, value in given.items() if value}
+    lengths = {"train.minutes": minutes, "train.epochs": epochs}
+    given |= {key: value for key, value in lengths.items() if value is not None}
     run = RunDirectory(workdir)
     with importing_beside(config), contextlib.ExitStack() as stack:
         stack.callback(gc.collect)  # Cycles would keep the run's images and programs on the device.
@@ -118,7 +126,7 @@ def evaluate(
     For a model with a tree, `node_map` is darknet's .map file for the data's classes.
     `save_detections` names a .json file for COCO's results format, or a folder for VOC's.
     """
-    run = RunDirectory.for_reading(model)
+    run = RunDirectory.for_reading(named.locate(model))
     saved, record = store.load_complete(run.path, trust), run.read_record()
     config, known_apart = record.config if record else None, False
     if config:

@@ -3,6 +3,8 @@
 from detect.assemble.auto import resolve
 from detect.assemble.config import Config, load_config
 from detect.assemble.datasets import RunData, compares_images, read_data, read_options, read_source
+from detect.assemble.features import tasks_by_length
+from detect.assemble.length import is_timed
 from detect.assemble.task import build_evaluator, build_plan, build_task
 from detect.assemble.weights import Start, continues_model, load_start, pretrained_weights
 
@@ -15,6 +17,7 @@ __all__ = [
     "build_task",
     "compares_images",
     "continues_model",
+    "is_timed",
     "load_config",
     "load_start",
     "pretrained_weights",
@@ -22,4 +25,5 @@ __all__ = [
     "read_options",
     "read_source",
     "resolve",
+    "tasks_by_length",
 ]

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from detect import ops
-from detect.assemble import anchors
+from detect.assemble import anchors, length, sizes
 from detect.assemble.config import Config, flatten, set_value
 from detect.assemble.datasets import RunData, trainable
 from detect.assemble.weights import Start, adapt_to_init, continues_model
@@ -26,8 +26,10 @@ from detect.structures import Size, as_size
 
 CANVAS_OVER_INPUT = 5 / 3
 """Crops zoom in, so training keeps images this much larger than the input, if they are."""
-SMALL_OBJECT_PIXELS = 24
-"""The input is made large enough to give the median object of the smallest class this side."""
+REPEATS = 5
+"""How often stored features are used."""
+PIXELS_IN_A_STEP = 8 * 320**2
+"""With stored features, larger crops come in smaller batches."""
 INIT_RATE = 0.2
 """The factor on the learning rate of a model that has already learnt every class."""
 
@@ -56,8 +58,10 @@ def resolve(config: Config, run_data: RunData, start: Start | None = None) -> Co
     if model["image_size"]:
         check_image_size(model["image_size"])
 
-    budget, backbone = _budget(), backbone_of(model)
+    backbone = backbone_of(model)
     from_scratch = not config["init"] and config["pretrained"] == "none"
+    stores_features = _stores_features(config, from_scratch)
+    budget = _budget(stores_features)
     finetune = FinetuneDefaults() if from_scratch else backbone.finetune
     frozen = finetune.frozen_on_accelerator if devices.is_accelerator() else finetune.frozen_on_cpu
 
@@ -65,30 +69,34 @@ def resolve(config: Config, run_data: RunData, start: Start | None = None) -> Co
 
     # In order, since later choices read earlier ones.
     choices: dict[str, Callable[[], Any]] = {
-        "model.image_size": lambda: _image_size(samples, budget),
-        "model.stride": lambda: _stride(samples, model["image_size"]),
+        "model.image_size": lambda: sizes.image_size(config, samples, budget.image_sizes),
+        "model.stride": lambda: sizes.stride(samples, model["image_size"]),
         "model.head.finest": lambda: model["stride"],
-        "train.batch_size": lambda: _batch_size(len(samples), train["micro_batches"], budget),
-        "train.steps": lambda: _steps(config, len(samples), backbone.cost, budget),
-        "train.eval_every": lambda: math.ceil(train["steps"] / 6),
-        "train.checkpoint_every": lambda: train["eval_every"],
-        "train.log_every": lambda: min(math.ceil(train["steps"] / 24), 100),
-        "train.freeze": lambda: list(frozen),
+        "train.crop_size": lambda: sizes.crop_size(config, samples) if stores_features else [],
+        "augment.image_size": lambda: model["image_size"],
+        "augment.num_images": lambda: 4 if devices.is_accelerator() else 1,
+        "train.repeats": lambda: REPEATS if stores_features else 1,
+        "train.batch_size": lambda: _batch_size(config, len(samples), budget),
+        "train.freeze": lambda: ["backbone"] if stores_features else list(frozen),
         "train.backbone_rate": lambda: finetune.learning_rate_factor,
         "train.init_rate": lambda: INIT_RATE if knows_classes else 1.0,
-        "data.canvas": lambda: round(CANVAS_OVER_INPUT * max(map(max, training_sizes(config)))),
+        "data.canvas": lambda: round(CANVAS_OVER_INPUT * _longest_side(config)),
         "data.max_boxes": lambda: _max_boxes(samples),
         "eval.metric": lambda: "top1" if label_only else run_data.first_source.default_metric,
     }
     unset = {key for key, value in flatten(config).items() if value is None}
-    chosen = []
-    for key, choose in choices.items():
-        if key in unset:
-            value = choose()
-            set_value(config, key, value)
-            chosen.append(f"{key}={json.dumps(value)}")
+    chosen = [key for key in choices if key in unset]
+    for key in chosen:
+        set_value(config, key, choices[key]())
+    if stores_features and train["precision"] == "auto" and _wants_bfloat16_products():
+        train["precision"] = "bfloat16_products"
+        chosen.append("train.precision")
+    if not length.is_timed(config):  # Otherwise this length is provisional.
+        chosen += [f"train.{key}" for key in length.LENGTH_KEYS if train[key] is None]
+    config = length.with_steps(config, _steps(config, len(samples), backbone.cost, budget))
+    model, values = config["model"], flatten(config)
     if chosen:
-        log.info("Chosen: %s.", ", ".join(chosen))
+        log.info("Chosen: %s.", ", ".join(f"{key}={json.dumps(values[key])}" for key in chosen))
     if isinstance(model.get("anchors"), int):
         model["anchors"] = _fit_anchors(config, samples)
     return config
@@ -96,7 +104,7 @@ def resolve(config: Config, run_data: RunData, start: Start | None = None) -> Co
 
 def training_sizes(config: Config) -> list[Size]:
     """Lists the input sizes of training, smallest first. With `multi_scale` they are 32 apart."""
-    height, width = as_size(config["model"]["image_size"])
+    height, width = as_size(config["train"]["crop_size"] or config["model"]["image_size"])
     if not config["train"]["multi_scale"]:
         return [(height, width)]
     low, high = (max(round(factor * width / 32), 1) for factor in config["train"]["multi_scale"])
@@ -105,9 +113,28 @@ def training_sizes(config: Config) -> list[Size]:
     ]
 
 
-def _budget() -> Budget:
+def _stores_features(config: Config, from_scratch: bool) -> bool:
+    """Unless the config says, features are stored on a CPU if the backbone may be frozen."""
+    train = config["train"]
+    if train["repeats"] is not None:
+        return train["repeats"] > 1
+    may_freeze = train["freeze"] in (None, ["backbone"]) and not from_scratch
+    one_size = family_of(config["model"]).learns_from_crops and not train["multi_scale"]
+    return may_freeze and one_size and not devices.is_accelerator()
+
+
+def _wants_bfloat16_products() -> bool:
+    return not devices.is_accelerator() and devices.has_fast_bfloat16()
+
+
+def _longest_side(config: Config) -> int:
+    return max(map(max, [as_size(config["model"]["image_size"]), *training_sizes(config)]))
+
+
+def _budget(stores_features: bool) -> Budget:
     if not devices.is_accelerator():
-        return Budget((224, 384), batch_size=8, epochs=20, min_steps=300, max_pixels=3.5e8)
+        sides = (320, 640) if stores_features else (224, 384)
+        return Budget(sides, batch_size=8, epochs=20, min_steps=300, max_pixels=3.5e8)
     count = jax.device_count()
     return Budget((416, 640), 32 * count, epochs=60, min_steps=1000, max_pixels=4e10 * count)
 
@@ -126,34 +153,20 @@ def _require_suitable_labels(config: Config, label_only: bool) -> None:
         )
 
 
-def _small_object_side(samples: Samples) -> float:
-    """Returns the median side of the smallest class's objects, as a fraction of the image."""
-    samples = anchors.without_ignored(samples)
-    sides = np.sqrt(anchors.box_sizes(samples).prod(axis=1))
-    medians = (np.median(sides[samples.labels == label]) for label in np.unique(samples.labels))
-    return min(medians, default=1)
-
-
-def _image_size(samples: Samples, budget: Budget) -> int:
-    # Enlarging the images beyond their own size would show nothing new.
-    native = float(np.median(samples.sizes.max(axis=1)))
-    side = min(SMALL_OBJECT_PIXELS / _small_object_side(samples), native)
-    return int(np.clip(32 * round(side / 32), *budget.image_sizes))
-
-
-def _stride(samples: Samples, image_size: Any) -> int:
-    """Chooses a grid on which a small object spans a few cells, or it would be located poorly."""
-    pixels = _small_object_side(samples) * min(as_size(image_size))
-    return 8 if pixels < 2 * SMALL_OBJECT_PIXELS else 16
-
-
-def _batch_size(num_images: int, micro_batches: int, budget: Budget) -> int:
-    multiple = jax.device_count() * micro_batches
+def _batch_size(config: Config, num_images: int, budget: Budget) -> int:
+    multiple = jax.device_count() * config["train"]["micro_batches"]
     batch_size = min(budget.batch_size, max(num_images // 8, 8))
+    if config["train"]["repeats"] > 1:
+        pixels = math.prod(training_sizes(config)[0])
+        batch_size = int(np.clip(round(PIXELS_IN_A_STEP / pixels), 2, batch_size))
     return multiple * math.ceil(batch_size / multiple)
 
 
 def _steps(config: Config, num_images: int, cost: float, budget: Budget) -> int:
+    if steps := config["train"]["steps"]:
+        return steps
+    if epochs := config["train"]["epochs"]:
+        return length.steps_for_epochs(config, epochs, num_images)
     affordable = budget.max_pixels / cost / math.prod(as_size(config["model"]["image_size"]))
     images_seen = min(budget.epochs * num_images, affordable)
     return max(round(images_seen / config["train"]["batch_size"]), budget.min_steps)

@@ -18,6 +18,9 @@ from detect.models.spec import INFERENCE_KEYS
 
 Config = dict[str, Any]
 
+LENGTHS = ("train.steps", "train.epochs", "train.minutes")
+"""The ways to state a run's length. The first that is set counts."""
+
 
 def load_config(source: Any, overrides: Mapping[str, Any] | None = None) -> Config:
     """Returns the checked config that `source` stands for, with every default written out.
@@ -27,11 +30,12 @@ def load_config(source: Any, overrides: Mapping[str, Any] | None = None) -> Conf
         overrides: New values by dotted key. Naming another `fn` keeps those of the old function's
             arguments that the new one takes too.
     """
+    overrides = _with_one_length(overrides or {})
     with importing_beside(source):
         config = read_config(source)
         fill_from_base(config)
         # Functions come first, outermost first, since they decide which other keys there are.
-        ordered = sorted((overrides or {}).items(), key=lambda item: item[0].count("."))
+        ordered = sorted(overrides.items(), key=lambda item: item[0].count("."))
         for key, value in ordered:
             if key.endswith(".fn"):
                 _replace_function(_parent_group(config, key), components.to_json(value))
@@ -108,6 +112,14 @@ def set_value(config: Config, key: str, value: Any) -> None:
     """Sets the value at a dotted key, whose groups must exist."""
     *groups, name = key.split(".")
     functools.reduce(dict.__getitem__, groups, config)[name] = value
+
+
+def _with_one_length(overrides: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A length that is given replaces the config's, in whichever unit that is."""
+    given = [key for key in LENGTHS if str(overrides.get(key)).lower() not in ("none", "null")]
+    if len(given) > 1:
+        raise UserError(f"{' and '.join(given)} each set the run's length. Give only one.")
+    return {**dict.fromkeys(LENGTHS), **overrides} if given else overrides
 
 
 def _read_shipped(name: str) -> Config:

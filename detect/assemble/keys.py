@@ -1,5 +1,6 @@
 """The one table of what is known about config keys, beyond their defaults in configs/base.py."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -60,13 +61,14 @@ def _is_range(value: Any) -> bool:
 
 _COUNT = Rule(lambda x: x is None or _is_count(x), "a whole number, at least 1")
 _SIZE = Rule(lambda x: x is None or _is_size(x), "a side or (height, width) in pixels")
+_SIZE_OR_EMPTY = Rule(lambda x: x == [] or _SIZE.holds(x), f"empty, or {_SIZE.description}")
 _RANGE = Rule(
     lambda x: not x or _is_range(x), f"empty, or a low and a high factor up to {MAX_SCALE}"
 )
 _NAMES = Rule(_is_names, "a list of names")
 _SEED = Rule(lambda x: type(x) is int and 0 <= x < 2**32, "a whole number from 0 to 2**32 - 1")
 _FRACTION = Rule(lambda x: is_number(x) and 0 <= x < 1, "at least 0 and below 1")
-_POSITIVE = Rule(lambda x: x is None or (is_number(x) and x > 0), "above 0")
+_POSITIVE = Rule(lambda x: x is None or (is_number(x) and 0 < x < math.inf), "above 0")
 _NOT_NEGATIVE = Rule(lambda x: is_number(x) and x >= 0, "a number, at least 0")
 _SYNTAX_RULES: dict[str | None, Rule] = {
     "text": Rule(lambda x: x is None or isinstance(x, str), "text"),
@@ -93,10 +95,17 @@ KEYS = {
     "data.canvas": Key(_COUNT),
     "data.max_boxes": Key(_COUNT),
     "data.keep_on_device": Key(may_change=True),
+    "data.feature_megabytes": Key(Rule(_is_count, _COUNT.description)),
+    "augment.num_images": Key(_COUNT),
     "model.image_size": Key(_SIZE, syntax="numbers"),
     "model.anchors": Key(syntax="numbers"),
     "optimizer.learning_rate": Key(_NOT_NEGATIVE),
     "train.steps": Key(_COUNT, may_change=True, counts_steps=True),  # Only upwards.
+    "train.epochs": Key(_POSITIVE, may_change=True),
+    "train.minutes": Key(_POSITIVE, may_change=True),
+    "train.patience": Key(_COUNT, may_change=True),
+    "train.repeats": Key(_COUNT),
+    "train.crop_size": Key(_SIZE_OR_EMPTY, syntax="numbers"),
     "train.batch_size": Key(_COUNT),
     "train.scale_to_batch": Key(_COUNT),
     "train.micro_batches": Key(_COUNT, may_change=True),

@@ -1,6 +1,7 @@
 """Builds the task, the plan and the evaluator that the engine runs, from a resolved config."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -53,36 +54,50 @@ def augment_batch(
     return images.astype(dtype), targets, network_keys
 
 
-def build_task(
-    config: Config, splits: Splits, pretrained: PretrainedWeights | None, evaluator: Evaluator
-) -> Task:
-    """Builds what the engine trains."""
+def batch_loss(
+    config: Config, prepare: Callable[..., tuple[Tree, Targets, Array]] = augment_batch
+) -> Callable[..., tuple[Loss, Tree]]:
+    """Returns a task's `loss`. `prepare` turns its examples into the network's inputs."""
     model, loss_function = build(**config["model"]), components.bind(config["loss"])
-    freeze, sizes = config["train"]["freeze"], training_sizes(config)
-    for size in sizes:
-        check_image_size(size)
-        model.check_size(size)
-    if freeze:
-        _check_freeze_patterns(freeze, variable_shapes(model)["params"])
+    freeze = config["train"]["freeze"]
 
     def loss(
-        params: Tree, stats: Tree, examples: Example, keys: Tree, images_seen: Tree, size: Size
+        params: Tree, stats: Tree, examples: Tree, keys: Tree, images_seen: Tree, size: Size
     ) -> tuple[Loss, Tree]:
         def image_loss(outputs: Tree, targets: Targets) -> Loss:
             return model.loss(loss_function, outputs, targets, size, images_seen)
 
         frozen = {k: v for k, v in pytrees.flatten(stats).items() if pytrees.matches(k, freeze)}
-        with devices.full_precision(devices.compute_dtype(config["train"]["precision"])):
-            images, targets, keys = augment_batch(config, keys, examples, size)
-            outputs, stats = model.apply(params, stats, images, keys, pytrees.unflatten(frozen))
+        with devices.matmul_precision(config["train"]["precision"]):
+            inputs, targets, keys = prepare(config, keys, examples, size)
+            outputs, stats = model.apply(params, stats, inputs, keys, pytrees.unflatten(frozen))
         return jax.vmap(image_loss)(outputs, targets), stats
+
+    return loss
+
+
+def size_schedule(config: Config) -> Callable[[int], Size]:
+    """Returns a task's `size`."""
+    return order.multi_scale(training_sizes(config), config["train"]["steps"], config["seed"])
+
+
+def build_task(
+    config: Config, splits: Splits, pretrained: PretrainedWeights | None, evaluator: Evaluator
+) -> Task:
+    """Builds what the engine trains, on images. `StoredFeatures` turns it into one on features."""
+    model, freeze = build(**config["model"]), config["train"]["freeze"]
+    for size in training_sizes(config):
+        check_image_size(size)
+        model.check_size(size)
+    if freeze:
+        _check_freeze_patterns(freeze, variable_shapes(model)["params"])
 
     loader = _build_loader(config, trainable(config, splits.train))
     return Task(
         init=initialiser(model, config["model"]["classes"], pretrained),
         batch=loader,
-        size=order.multi_scale(sizes, config["train"]["steps"], config["seed"]),
-        loss=loss,
+        size=size_schedule(config),
+        loss=batch_loss(config),
         evaluate=functools.partial(evaluator, splits.validation) if splits.validation else None,
         describe=loader.names,
     )
@@ -113,15 +128,22 @@ def _build_loader(config: Config, samples: Samples) -> Loader:
             crowded,
             section["max_boxes"],
         )
+    rows = _data_order(config, samples)
+    if partners := config["augment"].get("num_images", 1) - 1:
+        rows = order.with_partners(rows, partners, len(samples), batch_size, config["seed"])
     loader = Loader(
         samples,
-        _data_order(config, samples),
+        rows,
         longest=section["canvas"],
         capacity=section["max_boxes"],
         seed=config["seed"],
     )
     several_epochs = config["train"]["steps"] * batch_size > len(samples)
-    if section["keep_on_device"] and several_epochs and devices.has_room_for(loader.cache_bytes):
+    if config["train"]["repeats"] > 1:
+        log.info(
+            "The backbone's features are stored, in %d MB at most.", section["feature_megabytes"]
+        )
+    elif section["keep_on_device"] and several_epochs and devices.has_room_for(loader.cache_bytes):
         loader.cache = devices.keep_on_device
         log.info("The images stay on the device, in %.0f MB.", loader.cache_bytes / 1e6)
     else:

@@ -4,17 +4,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 from detect.assemble.config import Config, complete
-from detect.common import components, gcs
+from detect.common import components, gcs, pytrees
 from detect.common.progress import log
 from detect.errors import UserError
-from detect.interop import timm
-from detect.interop.backbones import backbone_of, read_backbone
+from detect.interop import named, timm
+from detect.interop.backbones import backbone_of, fetch_backbone, read_backbone
 from detect.interop.foreign import read_foreign
 from detect.models import build, store
 from detect.models.family import family_of
-from detect.models.spec import Spec
+from detect.models.spec import Spec, variable_shapes
 from detect.models.store import SavedModel
 from detect.models.transfer import PretrainedWeights
+
+KEYWORDS = ("auto", "backbone", "none")
+"""The values of `pretrained` that are no path."""
+WHOLE_IMAGE_AUGMENT = {
+    "fn": "detect.ops:darknet_augment",
+    **{"hue": 0.03, "saturation": 1.3, "exposure": 1.3},
+}
+"""Takes the place of crops when a config follows a model that must see whole images."""
 
 
 class Start(NamedTuple):
@@ -28,7 +36,7 @@ def load_start(config: Config) -> Start | None:
     """Loads the model that `init` or `pretrained` names, unless that is a timm classifier."""
     source = config["pretrained"]
     if not config["init"] and (
-        source in ("auto", "none") or source.endswith(".safetensors") or _is_on_the_hub(source)
+        source in KEYWORDS or source.endswith(".safetensors") or _is_on_the_hub(source)
     ):
         return None
     path = _existing(config["init"] or source)
@@ -48,7 +56,7 @@ def continues_model(config: Config, start: Start | None) -> bool:
 
 
 def pretrained_weights(config: Config, start: Start | None) -> PretrainedWeights | None:
-    """Returns the weights of `start`, or else a pretrained backbone's, unless that is off."""
+    """Returns the weights of `start`, or else those that `pretrained` stands for."""
     if start:
         saved, arrays = start.model, start.model.arrays
         if not config["init"] or saved.spec["fn"] != config["model"]["fn"]:
@@ -56,13 +64,21 @@ def pretrained_weights(config: Config, start: Start | None) -> PretrainedWeights
         name, outputs = config["init"] or config["pretrained"], build(**saved.spec).class_outputs
         return PretrainedWeights(name, arrays, saved.spec["classes"], outputs, saved.partial)
 
-    source = config["pretrained"]
+    source, spec = config["pretrained"], config["model"]
     if source == "none":
         return None
-    if source == "auto" and not (source := backbone_of(config["model"]).hub_repository):
-        raise UserError(_how_to_get_weights(config["model"]))
+    if source == "auto" and (name := named.with_network_of(spec)):
+        shipped = named.read(name)
+        outputs = build(**shipped.spec).class_outputs
+        used = pytrees.flatten(variable_shapes(build(**spec)))  # It may leave out a level.
+        arrays = {path: shipped.arrays[path] for path in used}
+        return PretrainedWeights(name, arrays, shipped.spec["classes"], outputs)
+    if source in ("auto", "backbone"):
+        if not (repository := backbone_of(spec).hub_repository):
+            raise UserError(_how_to_get_weights(spec))
+        return PretrainedWeights(repository, fetch_backbone(spec))
     path = timm.download(source) if _is_on_the_hub(source) else _existing(source)
-    return PretrainedWeights(source, read_backbone(path, config["model"].get("backbone", {})))
+    return PretrainedWeights(source, read_backbone(path, spec.get("backbone", {})))
 
 
 def adapt_to_init(config: Config, start: Start | None) -> Config:
@@ -78,10 +94,12 @@ def adapt_to_init(config: Config, start: Start | None) -> Config:
     if not _can_follow(theirs):
         log.info("The backbone is that of %s.", config["init"])
         return complete(config | {"model": ours | {"backbone": theirs["backbone"]}})
-    log.info("The network and its anchors are those of %s.", config["init"])
-    # A loss is made for one family, and for one way of placing a box's centre.
-    if (theirs["fn"], theirs.get("centres")) != (ours["fn"], ours.get("centres")):
-        config = config | {"loss": {"fn": family_of(theirs).loss}}
+    log.info("The network is that of %s.", config["init"])
+    if (loss := family_of(theirs).loss_for(theirs)) != family_of(ours).loss_for(ours):
+        config = config | {"loss": {"fn": loss}}
+    if config["train"]["crop_size"] is None and not family_of(theirs).learns_from_crops:
+        augment = WHOLE_IMAGE_AUGMENT | {"letterbox": theirs["resize"].get("mode") == "letterbox"}
+        config = config | {"augment": augment, "train": config["train"] | {"crop_size": []}}
     image_size = ours["image_size"] or theirs["image_size"]
     return complete(config | {"model": theirs | {"image_size": image_size}})
 
@@ -114,10 +132,10 @@ def _is_on_the_hub(source: str) -> bool:
 
 
 def _existing(source: str) -> Path:
-    if not (path := gcs.local(source, without="checkpoints")).exists():
+    if not (path := gcs.local(named.locate(source), without="checkpoints")).exists():
         raise UserError(
             f"There are no weights at {source}. --init takes a run, a model directory or a file. "
-            "pretrained also takes auto, none, or a hub name such as timm/vgg16.tv_in1k."
+            "pretrained also takes auto, backbone, none, or a hub name such as timm/vgg16.tv_in1k."
         )
     return path
 

@@ -10,7 +10,7 @@ from detect import __version__
 
 CONFIG = "a name from `detect configs`, or a config file"
 DATA = "a folder, an annotation file, a data.yaml or tfds:NAME"
-MODEL = "a run directory or a model directory"
+MODEL = "a run directory, a model directory or the name voc"
 OVERRIDE = "--config."
 
 
@@ -57,8 +57,8 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(module=module or name)
         return sub.add_argument
 
-    def config(add: Any, **options: Any) -> None:
-        add("--config", help=f"{CONFIG}; change any key with {OVERRIDE}KEY=VALUE", **options)
+    def config(add: Any, default: str = "") -> None:
+        add("--config", help=f"{CONFIG}{default}; change any key with {OVERRIDE}KEY=VALUE")
 
     def images(add: Any) -> None:
         add("--images", metavar="DIR", help="the images, if apart from their annotations")
@@ -84,11 +84,13 @@ def _parser() -> argparse.ArgumentParser:
     command("configs", "List the shipped configs.")
 
     add = command("train", "Train a model. The same command, or --workdir alone, resumes it.")
-    config(add)
+    config(add, "; default: finetune")
     sources(add, "--data", f"{DATA}; several are joined")
     add("--val-data", metavar="DATA", help="validate on this, not on a split of --data")
     images(add)
     add("--workdir", type=Path, required=True, metavar="DIR", help="where the run is kept")
+    add("--minutes", type=float, metavar="M", help="how long to take in all; for finetune, 5")
+    add("--epochs", type=float, metavar="N", help="or how many times to go through the images")
     add(
         "--distributed",
         action="store_true",

@@ -13,9 +13,10 @@ from detect.data.names import is_image
 from detect.data.parsing import walk
 from detect.data.videos import Video, is_video
 from detect.errors import UserError
-from detect.inference.detector import DEFAULT_THRESHOLD, Detector, load
+from detect.inference.detector import DEFAULT_THRESHOLD, Detector
 from detect.inference.prediction import Prediction
 from detect.inference.writer import PredictionWriter
+from detect.interop.loading import load
 
 
 @process.tuned()

@@ -16,6 +16,8 @@ def run(args: Namespace) -> Outcome:
             val_data=args.val_data,
             images=args.images,
             init=args.init,
+            minutes=args.minutes,
+            epochs=args.epochs,
             label_data=args.label_data,
             tree=args.tree,
             distributed=args.distributed,

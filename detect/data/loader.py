@@ -86,7 +86,8 @@ class Loader:
             if self.cache and not self._fetch:
                 self._fetch = self.cache(self._decode(np.arange(len(self._samples))))
         rows = self._order(step, positions)
-        seeds = [(self._seed, step, position) for position in positions.ravel().tolist()]
+        owners = positions.repeat(rows.size // positions.size)  # An example may have partners.
+        seeds = [(self._seed, step, position) for position in owners.tolist()]
         canvases: Any = (self._fetch or self._decode)(rows)
         extents: Any = self._extents[rows]
         return Example(
@@ -95,7 +96,8 @@ class Loader:
 
     def names(self, step: int, positions: np.ndarray) -> list[str]:
         """Returns the display names of the images at these positions."""
-        return [str(self._images[row]) for row in self._order(step, positions).ravel()]
+        examples = self._order(step, positions).reshape(positions.size, -1)
+        return [" + ".join(str(self._images[row]) for row in rows) for rows in examples]
 
     def _decode(self, rows: np.ndarray) -> np.ndarray:
         canvases = np.zeros((rows.size, *self._canvas), np.uint8)

@@ -11,12 +11,15 @@ Order = Callable[[int, np.ndarray], np.ndarray]
 """Maps (step, positions in its global batch) to the rows of the samples at those positions."""
 
 
-def shuffled(count: int, batch_size: int, seed: int) -> Order:
-    """Returns an order with every row once per epoch, reshuffled. A batch can span epochs."""
+def shuffled(count: int, batch_size: int, seed: int, *stream: int) -> Order:
+    """Returns an order with every row once per epoch, reshuffled. A batch can span epochs.
+
+    Each `stream` gives other shuffles for the same seed.
+    """
 
     @functools.lru_cache(maxsize=4)
     def permutation(epoch: int) -> np.ndarray:
-        return np.random.default_rng([seed, count, epoch]).permutation(count)
+        return np.random.default_rng([seed, count, epoch, *stream]).permutation(count)
 
     def rows(step: int, positions: np.ndarray) -> np.ndarray:
         epochs, offsets = np.divmod(step * batch_size + positions.astype(np.int64), count)
@@ -26,6 +29,23 @@ def shuffled(count: int, batch_size: int, seed: int) -> Order:
         return result
 
     return rows
+
+
+def repeated(count: int, repeats: int, batch_size: int, seed: int) -> Order:
+    """Returns an endless order, in rounds: `repeats` epochs of each `count` consecutive rows."""
+    within_round = shuffled(count, batch_size, seed)
+
+    def rows(step: int, positions: np.ndarray) -> np.ndarray:
+        rounds = (step * batch_size + positions.astype(np.int64)) // (count * repeats)
+        return rounds * count + within_round(step, positions)
+
+    return rows
+
+
+def with_partners(first: Order, partners: int, count: int, batch_size: int, seed: int) -> Order:
+    """Adds a last axis to an order: its own row, then rows from other shuffles of `count` rows."""
+    orders = [first, *(shuffled(count, batch_size, seed, k + 1) for k in range(partners))]
+    return lambda step, positions: np.stack([one(step, positions) for one in orders], axis=-1)
 
 
 def mixed(

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import timeit
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +21,8 @@ from detect.structures import DEVICE_AXIS, Tree
 DATA_SHARE_OF_MEMORY = 0.25
 DATA_BYTES_ON_CPU = 2 * 2**30
 DETERMINISM = "xla_gpu_deterministic_ops"
-PRECISIONS = ("auto", "bfloat16", "float32")
+PRECISIONS = ("auto", "bfloat16", "float32", "bfloat16_products")
+"""In the last, values are float32 and only the inputs of matrix products are rounded."""
 
 
 def is_accelerator() -> bool:
@@ -34,13 +36,31 @@ def compute_dtype(precision: str = "auto") -> np.dtype:
         raise UserError(f"There is no precision {precision!r}. {suggest(precision, PRECISIONS)}")
     if precision == "auto":
         precision = "bfloat16" if is_accelerator() else "float32"
-    return jnp.dtype(precision)
+    return jnp.dtype("bfloat16" if precision == "bfloat16" else "float32")
 
 
 def full_precision(dtype: np.dtype) -> contextlib.AbstractContextManager:
     """Makes float32 products that are traced in the block float32, and not TF32 or bfloat16."""
     is_float32 = dtype == jnp.float32
     return jax.default_matmul_precision("highest") if is_float32 else contextlib.nullcontext()
+
+
+def matmul_precision(precision: str) -> contextlib.AbstractContextManager:
+    """Gives the products that are traced in the block one of `PRECISIONS`."""
+    if precision == "bfloat16_products":
+        return jax.default_matmul_precision("bfloat16")
+    return full_precision(compute_dtype(precision))
+
+
+def has_fast_bfloat16() -> bool:
+    """Whether a matrix product is clearly faster from bfloat16 inputs than from float32 ones."""
+    product = jax.jit(functools.partial(jnp.matmul, preferred_element_type=jnp.float32))
+
+    def seconds(dtype: Any) -> float:
+        x = put(np.ones((512, 512), dtype))
+        return min(timeit.repeat(lambda: product(x, x).block_until_ready(), number=1, repeat=10))
+
+    return 1.3 * seconds(jnp.bfloat16) < seconds(jnp.float32)
 
 
 def announce(dtype: np.dtype, required_platform: str | None = None) -> None:

@@ -30,6 +30,7 @@ class Plan:
         deterministic: Whether a GPU must give the same bits each time, at some cost in speed.
         select_by: The score whose highest value marks the best checkpoint.
         evaluate_start: Whether the first weights are scored too, and can stay the best.
+        patience: The run ends after this many evaluations with no better score, unless None.
     """
 
     optimizer: Callable[..., optax.GradientTransformation]
@@ -49,3 +50,4 @@ class Plan:
     deterministic: bool = False
     select_by: str = "score"
     evaluate_start: bool = False
+    patience: int | None = None

@@ -1,5 +1,7 @@
 """The training state, and the one compiled step that advances it."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -40,9 +42,10 @@ class Measurements(NamedTuple):
     histograms: dict[str, Array]
 
 
-def _optimizer(plan: Plan, params: Tree, skipped: Array | int = 0) -> optax.GradientTransformation:
-    # optax counts only the updates that were applied.
-    optimizer = plan.optimizer(learning_rate=lambda updates: plan.schedule(updates + skipped))
+def _optimizer(
+    plan: Plan, params: Tree, learning_rate: Array | float = 0.0
+) -> optax.GradientTransformation:
+    optimizer = plan.optimizer(learning_rate=lambda _: learning_rate)
     return optax.selective_transform(optimizer, freeze_mask=pytrees.mask(params, plan.freeze))
 
 
@@ -55,14 +58,32 @@ def first_state(plan: Plan, params: Tree, stats: Tree) -> State:
     return State(zero, seed, params, stats, optimizer, average, zero, zero)
 
 
+def new_weights(task: Task, plan: Plan) -> Weights:
+    """Returns the weights before the first step."""
+    # Steps fold their numbers into the seed's key, so the start takes one that no step has.
+    return task.init(jax.random.fold_in(jax.random.key(plan.seed), 2**32 - 1))
+
+
 def example_keys(seed: Array, step: Array | int, positions: Array | np.ndarray) -> Array:
     """Returns the key of each example of a step, by its position in the global batch."""
     step_key = jax.random.fold_in(jax.random.key(seed), step)
     return jax.vmap(jax.random.fold_in, (None, 0))(step_key, positions)
 
 
+def parallel_step(task: Task, plan: Plan) -> Callable[..., tuple[State, Measurements]]:
+    """Returns `train_step` on all devices. It donates the state, and suits a run of any length."""
+    step = functools.partial(train_step, task, plan)
+    return devices.parallel(step, donate=(0,), static=(4,), deterministic=plan.deterministic)
+
+
 def train_step(
-    task: Task, plan: Plan, state: State, examples: Tree, positions: np.ndarray, size: Any
+    task: Task,
+    plan: Plan,
+    state: State,
+    examples: Tree,
+    positions: np.ndarray,
+    learning_rate: Array,
+    size: Any,
 ) -> tuple[State, Measurements]:
     """Makes one update, on one device. Examples and positions lead with (micro-batch, example)."""
     sums, stats, histograms = _accumulate(task, plan, state, examples, positions, size)
@@ -71,19 +92,20 @@ def train_step(
     grads, terms = jax.tree.map(lambda x: x / jnp.maximum(count, 1), (grads, terms))
     loss, norm = sum(terms.values()), optax.tree.norm(grads)
     finite = jnp.isfinite(jnp.hstack([loss, norm, *map(jnp.ravel, jax.tree.leaves(stats))])).all()
-    learning_rate = plan.schedule(state.step)
     state = devices.cond(
-        finite, lambda old: _applied(plan, old, grads, norm, stats), _skipped, state
+        finite, lambda old: _applied(plan, old, grads, norm, stats, learning_rate), _skipped, state
     )
     scalars = {"loss": loss, **terms, "gradient_norm": norm, "learning_rate": learning_rate}
     scalars["skipped_steps"] = state.skipped
     return state._replace(step=state.step + 1), Measurements(scalars, histograms)
 
 
-def _applied(plan: Plan, state: State, grads: Tree, norm: Array, stats: Tree) -> State:
+def _applied(
+    plan: Plan, state: State, grads: Tree, norm: Array, stats: Tree, learning_rate: Array
+) -> State:
     if plan.clip_norm:
         grads = optax.tree.scale(plan.clip_norm / jnp.maximum(norm, plan.clip_norm), grads)
-    transform = _optimizer(plan, state.params, state.skipped)
+    transform = _optimizer(plan, state.params, learning_rate)
     updates, optimizer = transform.update(grads, state.optimizer, state.params)
     for pattern, factor in plan.learning_rate_factors.items():
         scaled = optax.masked(optax.scale(factor), pytrees.mask(updates, [pattern]))
@@ -93,7 +115,13 @@ def _applied(plan: Plan, state: State, grads: Tree, norm: Array, stats: Tree) ->
         # The decay starts low, so that the EMA soon forgets the random start.
         applied = state.step - state.skipped
         decay = jnp.minimum(plan.average_decay, (1 + applied) / (10 + applied))
-        average = jax.tree.map(lambda old, new: new + decay * (old - new), average, (params, stats))
+        frozen = pytrees.mask(params, plan.freeze), pytrees.mask(stats, ())
+        average = jax.tree.map(
+            lambda old, new, fixed: old if fixed else new + decay * (old - new),
+            average,
+            (params, stats),
+            frozen,
+        )
     changes = {"params": params, "stats": stats, "optimizer": optimizer, "average": average}
     return state._replace(**changes, skipped_in_a_row=jnp.int32(0))
 

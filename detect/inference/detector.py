@@ -4,8 +4,7 @@ import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any, overload
 
 import jax
@@ -13,7 +12,6 @@ import numpy as np
 
 from detect import data
 from detect.common.concurrency import CORES, chunks, prefetch_map
-from detect.common.gcs import Location
 from detect.common.text import pluralise
 from detect.data.resize import Placement
 from detect.engine import devices
@@ -22,7 +20,6 @@ from detect.inference import tiling
 from detect.inference.batching import BATCH_ON_ACCELERATOR, map_batches
 from detect.inference.pipeline import Pipeline, PixelDetections, to_pixels
 from detect.inference.prediction import Prediction
-from detect.models import store
 from detect.structures import Detections, Size, Tree, Weights
 
 DEFAULT_THRESHOLD = 0.3
@@ -153,32 +150,3 @@ class Detector:
 def _on_device(threshold: float) -> jax.Array:
     """Caches a threshold on the device, which saves each call a transfer."""
     return jax.device_put(np.float32(threshold))
-
-
-def load(
-    model: Location,
-    *,
-    image_size: int | Sequence[int] | None = None,
-    precision: str = "auto",
-    hierarchy_threshold: float | None = None,
-    trust: Collection[str] = (),
-) -> Detector:
-    """Opens a run directory or a model directory.
-
-    Args:
-        model: The directory.
-        image_size: The input's side or (height, width), if not the one that it was trained at.
-        precision: "bfloat16", "float32", or "auto" for bfloat16 on accelerators only.
-        hierarchy_threshold: For a model with a tree: the higher, the more general its labels.
-        trust: Modules outside `detect` that the model may import.
-    """
-    saved = store.load_complete(Path(model), trust)
-    spec = saved.spec
-    if hierarchy_threshold is not None:
-        if not spec.get("tree") or not 0 <= hierarchy_threshold <= 1:
-            raise UserError(
-                "A hierarchy threshold runs from 0 to 1, and needs a model with a tree."
-            )
-        spec = spec | {"hierarchy_threshold": hierarchy_threshold}
-    pipeline = Pipeline.of(spec, devices.compute_dtype(precision), image_size)
-    return Detector(pipeline, *saved.weights)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,6 +24,7 @@ from detect.models.spec import variable_shapes
 from detect.structures import Detections, Loss, Targets, Tree, Weights
 
 BATCH_ON_CPU = 4
+TIMED_BATCHES = 4
 
 
 class Evaluator:
@@ -53,6 +55,7 @@ class Evaluator:
         self._batch_size = (batch_size or default) * jax.device_count()
         forward = functools.partial(_detect_with_loss, pipeline, loss)
         self._forward = devices.parallel(forward, static=(0,), deterministic=deterministic)
+        self._latest: tuple[Samples, Weights, dict[str, Any], Results] | None = None
 
     def __call__(self, samples: Samples, params: Tree, stats: Tree) -> dict[str, Any]:
         return self.score(samples, params, stats)[0]
@@ -69,8 +72,25 @@ class Evaluator:
             *devices.replica_shapes(example, self._batch_size // jax.device_count()),
         )
 
+    def seconds_per_image(self, samples: Samples, weights: Weights) -> float:
+        """Times a few images, after a batch that warms up."""
+        placed = devices.replicate(weights)
+        for count in (1, self._batch_size * (TIMED_BATCHES if devices.is_accelerator() else 1)):
+            start = time.perf_counter()
+            list(self._predict(samples.take(np.arange(count) % len(samples)), placed))
+        return (time.perf_counter() - start) / count
+
     def score(self, samples: Samples, params: Tree, stats: Tree) -> tuple[dict[str, Any], Results]:
-        """Returns the scores, and the detections that they were computed from."""
+        """Returns the scores, and the detections that they were computed from.
+
+        A repeat of the latest call, as a run's final scoring often is, computes nothing.
+        """
+        weights, latest = jax.device_get((params, stats)), self._latest
+        if not (latest and latest[0] is samples and _are_equal(latest[1], weights)):
+            latest = self._latest = samples, weights, *self._score(samples, *weights)
+        return dict(latest[2]), latest[3]
+
+    def _score(self, samples: Samples, params: Tree, stats: Tree) -> tuple[dict[str, Any], Results]:
         outputs = self._predict(samples, devices.replicate((params, stats)))
         per_image, loss_sum, count = [], 0.0, 0.0
         for row, (detections, loss, placement) in enumerate(
@@ -121,6 +141,10 @@ class Evaluator:
     def _scored_nodes(self, samples: Samples) -> tuple[int, ...]:
         """A model with a tree scores each of the samples' classes, and does not descend."""
         return tuple(samples.used_labels) if "scored" in self._pipeline.spec else ()
+
+
+def _are_equal(first: Weights, second: Weights) -> bool:
+    return all(map(np.array_equal, jax.tree.leaves(first), jax.tree.leaves(second)))
 
 
 def _detect_with_loss(

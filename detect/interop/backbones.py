@@ -53,6 +53,7 @@ class Backbone(NamedTuple):
 
 # The largest feature maps cost a CPU most, and need to change least.
 _RESNET_FINETUNE = FinetuneDefaults(frozen_on_cpu=("backbone/stem*", "backbone/stage1_*"))
+_DETR_FROZEN = (*_RESNET_FINETUNE.frozen_on_cpu, "backbone/*_norm")
 
 BACKBONES = {
     "detect.nets:VGG16": Backbone("timm/vgg16.tv_in1k", timm.convert_vgg16),
@@ -61,6 +62,12 @@ BACKBONES = {
     ),
     "detect.nets:ResNet50": Backbone(
         "timm/resnet50.a1_in1k", timm.convert_resnet, finetune=_RESNET_FINETUNE
+    ),
+    "detect.nets:DetrResNet50": Backbone(
+        "facebook/detr-resnet-50",
+        timm.convert_detr,
+        # DETR trained it with fixed batch norms, whose statistics are therefore not its own.
+        finetune=FinetuneDefaults(0.05, _DETR_FROZEN, _DETR_FROZEN),
     ),
     "detect.nets:DINOv2": Backbone(
         "timm/vit_small_patch14_dinov2.lvd142m",
@@ -83,10 +90,17 @@ def backbone_of(spec: Mapping[str, Any]) -> Backbone:
     return BACKBONES.get(spec.get("backbone", {}).get("fn"), Backbone())
 
 
+def fetch_backbone(spec: Mapping[str, Any]) -> Arrays:
+    """Returns the usual weights of a model's backbone, which must have a `hub_repository`."""
+    repository = backbone_of(spec).hub_repository
+    assert repository
+    return read_backbone(timm.download(repository), spec["backbone"])
+
+
 def read_backbone(path: Path, config: Mapping[str, Any]) -> Arrays:
     """Reads a PyTorch file with the first converter that recognises its tensors' names."""
     state = read_state_dict(path)
     for backbone in BACKBONES.values():
         if backbone.convert and (arrays := backbone.convert(state, config)):
             return arrays
-    raise UserError(f"{path} does not hold a timm or torchvision VGG-16, ResNet or DINOv2.")
+    raise UserError(f"{path} does not hold a VGG-16, ResNet, DETR or DINOv2 from PyTorch.")

@@ -15,6 +15,7 @@ from detect.data import decode, synthetic
 from detect.data.resize import resize as stretch
 from detect.errors import UserError, suggest
 from detect.inference.pipeline import Pipeline
+from detect.interop import named
 from detect.interop.darknet import export_darknet, import_darknet
 from detect.interop.extras import require
 from detect.interop.foreign import read_foreign
@@ -66,7 +67,7 @@ def export_model(
     if format not in FORMATS:
         raise UserError(f"There is no format {format!r}. {suggest(format, FORMATS)}")
     require("export", *FORMATS[format], purpose=f"Exporting to {format}")
-    saved = store.load_complete(model, trust)
+    saved = store.load_complete(Path(named.locate(model)), trust)
     pipeline = Pipeline.of(saved.spec, np.dtype("float32"), image_size)
     with jax.default_matmul_precision("highest"):
         if format == "darknet":

@@ -97,6 +97,13 @@ def convert_resnet(state: Arrays, config: Mapping[str, Any]) -> Arrays | None:
     return arrays
 
 
+def convert_detr(state: Arrays, config: Mapping[str, Any]) -> Arrays | None:
+    """Converts the ResNet inside a DETR of Hugging Face's transformers."""
+    prefix = "model.backbone.conv_encoder.model."
+    resnet = {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}
+    return convert_resnet(resnet, config)
+
+
 def convert_dinov2(state: Arrays, config: Mapping[str, Any]) -> Arrays | None:
     """Converts a DINOv2, and resamples its patch embedding from 14 to 16 pixels."""
     if "blocks.0.ls1.gamma" not in state or np.shape(state.get("pos_embed", ()))[1:2] != (TOKENS,):

@@ -1,5 +1,6 @@
 """Pure losses. Each takes one image's outputs and `Targets`; `jax.vmap` adds the batch."""
 
+from detect.losses.aligned import aligned_loss
 from detect.losses.classification import classification_loss
 from detect.losses.entropy import cross_entropy
 from detect.losses.iou import iou_loss
@@ -13,6 +14,7 @@ from detect.structures import Loss, Targets
 __all__ = [
     "Loss",
     "Targets",
+    "aligned_loss",
     "classification_loss",
     "cross_entropy",
     "iou_loss",

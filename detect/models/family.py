@@ -13,15 +13,21 @@ class Family(NamedTuple):
 
     Attributes:
         kind: Whether it learns from boxes or from image labels. None accepts either.
-        loss: Its usual loss, as `module:function`.
+        loss: Its usual loss, as `module:function`, or a function from a spec to that.
         loss_arguments: The keyword arguments that it passes to its loss, so configs omit them.
         darknet_section: The last section of its darknet .cfg file, if darknet can run it.
+        learns_from_crops: Whether training on small crops prepares it for whole images.
     """
 
     kind: Literal["detector", "classifier"] | None = None
-    loss: str | None = None
+    loss: str | Callable[[Mapping[str, Any]], str] | None = None
     loss_arguments: tuple[str, ...] = ()
     darknet_section: Literal["detection", "region", "softmax"] | None = None
+    learns_from_crops: bool = False
+
+    def loss_for(self, spec: Mapping[str, Any]) -> str | None:
+        """Returns the usual loss of one of its models."""
+        return self.loss(spec) if callable(self.loss) else self.loss
 
     def __call__(self, builder: Builder) -> Builder:
         builder.family = self  # type: ignore[attr-defined]

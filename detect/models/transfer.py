@@ -83,7 +83,7 @@ def _match_variables(
     for path, shape in expected.items():
         name = path.split("/", 1)[1]
         if path not in pretrained.arrays:
-            if pretrained.partial or (name.startswith("head/") and not has_head):
+            if pretrained.partial or (name.startswith(("neck/", "head/")) and not has_head):
                 continue
             raise _mismatch(pretrained, f"it has no {name}")
         array = taken[path] = np.asarray(pretrained.arrays[path], np.float32)

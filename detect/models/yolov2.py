@@ -1,6 +1,6 @@
 """YOLOv2 (Redmon and Farhadi, 2017)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -17,9 +17,14 @@ from detect.nets.tables import Layer
 from detect.structures import Loss, Model, Size, Targets
 
 
+def _usual_loss(spec: Mapping[str, Any]) -> str:
+    # Only a centre that may leave its cell can learn from the objects of its neighbours.
+    return f"detect.losses:{'iou_loss' if spec.get('centres') == 'anchor' else 'yolov2_loss'}"
+
+
 @Family(
     "detector",
-    loss="detect.losses:yolov2_loss",
+    loss=_usual_loss,
     loss_arguments=("stride", "centres", "images_seen"),
     darknet_section="region",
 )

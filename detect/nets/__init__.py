@@ -11,16 +11,20 @@ from detect.nets.darknet_zoo import (
     yolov2_head,
 )
 from detect.nets.network import Network
-from detect.nets.resnet import ResNet18, ResNet50
+from detect.nets.pyramid import CellHead, FeaturePyramid
+from detect.nets.resnet import DetrResNet50, ResNet18, ResNet50
 from detect.nets.ssd import SSDHead
 from detect.nets.vgg import VGG16
 from detect.nets.vit import DINOv2
 
 __all__ = [
     "VGG16",
+    "CellHead",
     "DINOv2",
     "Darknet",
     "DarknetHead",
+    "DetrResNet50",
+    "FeaturePyramid",
     "Network",
     "ResNet18",
     "ResNet50",

@@ -75,7 +75,25 @@ def im2col_conv(
     size = len(kernel)
     for axis in (2, 1):
         x = jnp.concatenate(_taps(x, axis, size, stride, padding), axis=-1)
-    return x @ kernel.reshape(-1, kernel.shape[-1])
+    kernel = kernel.reshape(-1, kernel.shape[-1])
+    # XLA ignores this setting on a CPU.
+    if jax.config.jax_default_matmul_precision == "bfloat16":  # type: ignore[attr-defined]
+        return bfloat16_product(lax.collapse(x, 0, 3), kernel).reshape(*x.shape[:3], -1)
+    return x @ kernel
+
+
+def _rounded_product(a: Float[Array, "m k"], b: Float[Array, "k n"]) -> Float[Array, "m n"]:
+    rounded = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
+    return jnp.matmul(*rounded, preferred_element_type=jnp.float32)
+
+
+bfloat16_product = jax.custom_vjp(_rounded_product)
+"""A float32 product of inputs rounded to bfloat16, which is the only kind that a CPU speeds up.
+JAX's own gradient would multiply a float32 cotangent, at the usual speed."""
+bfloat16_product.defvjp(
+    lambda a, b: (_rounded_product(a, b), (a, b)),
+    lambda ab, g: (_rounded_product(g, ab[1].T), _rounded_product(ab[0].T, g)),
+)
 
 
 @jax.jit  # Layers of one shape are then traced and differentiated once.

@@ -75,3 +75,7 @@ class ResNet50(_ResNet):
     """Returns feature maps at strides 4 to 32. `mean` and `std` standardise RGB in 0 to 255."""
 
     DEPTHS, BOTTLENECK = (3, 4, 6, 3), True
+
+
+class DetrResNet50(ResNet50):
+    """ResNet-50, under the name of the weights that DETR (Carion et al., 2020) trained on COCO."""

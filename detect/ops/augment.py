@@ -119,7 +119,7 @@ def darknet_augment(
     pixels, inside = warp(example.canvas, example.extent, window, size, dtype=dtype)
     if letterbox:
         pixels = jnp.where(inside, pixels, 127.5)
-    pixels = _darknet_colour(colour_key, pixels, hue, saturation, exposure)
+    pixels = jitter_colour(colour_key, pixels, hue, saturation, exposure)
 
     boxes, labels, mask, image_label = reframe(example.targets, window, smallest_side=smallest_side)
     order = random.uniform(order_key, mask.shape).argsort()
@@ -157,7 +157,7 @@ def classifier_augment(
     pixels = jnp.where(inside, pixels, 0)
     if degrees:
         pixels = rotate(pixels, random.uniform(angle_key, minval=-degrees, maxval=degrees), size)
-    pixels = _darknet_colour(colour_key, pixels, hue, saturation, exposure)
+    pixels = jitter_colour(colour_key, pixels, hue, saturation, exposure)
     return pixels.astype(dtype), example.targets._replace(mask=jnp.zeros_like(example.targets.mask))
 
 
@@ -194,9 +194,10 @@ def _random_factor(key: PRNGKeyArray, largest: float) -> Array:
     return jnp.where(coin < 0.5, factor, 1 / factor)
 
 
-def _darknet_colour(
+def jitter_colour(
     key: PRNGKeyArray, pixels: Pixels, hue: float, saturation: float, exposure: float
 ) -> Pixels:
+    """Shifts the hue, and scales saturation and exposure up or down, as darknet does."""
     hue_key, saturation_key, exposure_key = random.split(key, 3)
     return adjust_hsv(
         pixels,

@@ -51,6 +51,19 @@ def distance_iou(a: Float[Array, "... 4"], b: Float[Array, "... 4"]) -> Float[Ar
     return paired_iou(a, b) - distance / jnp.maximum(diagonal, 1e-15)
 
 
+def generalised_iou(a: Float[Array, "... 4"], b: Float[Array, "... 4"]) -> Float[Array, "..."]:
+    """Computes the elementwise generalised IoU (Rezatofighi et al., 2019), from -1 to 1.
+
+    It is the IoU minus the share of the enclosing box that neither box covers. Stretching an axis
+    does not change it, so it is the same in fractions of an image as in pixels.
+    """
+    a, b = jnp.broadcast_arrays(jnp.asarray(a), jnp.asarray(b))
+    low, high = jnp.minimum(a[..., :2], b[..., :2]), jnp.maximum(a[..., 2:], b[..., 2:])
+    overlap = paired_iou(a, b)
+    union = (area(a) + area(b)) / (1 + overlap)
+    return overlap - 1 + union / jnp.maximum(area(jnp.concatenate([low, high], axis=-1)), 1e-15)
+
+
 def iou(a: Float[Array, "... n 4"], b: Float[Array, "... m 4"]) -> Float[Array, "... n m"]:
     """Computes the intersection over union of every box of `a` with every box of `b`."""
     return paired_iou(jnp.asarray(a)[..., :, None, :], jnp.asarray(b)[..., None, :, :])

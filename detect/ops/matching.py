@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from detect.ops.boxes import distance_iou, iou
+from detect.ops.boxes import distance_iou, iou, to_centres
+from detect.structures import Targets
 
 Match = tuple[Int[Array, " priors"], Bool[Array, " priors"]]
 
@@ -92,6 +93,46 @@ def _match_the_rest(matched_box: Array, overlap: Array, threshold: float) -> Mat
     matched = matched_box >= 0
     index = jnp.where(matched, matched_box, overlap.argmax(axis=0))
     return index, matched | (overlap.max(axis=0) >= threshold)
+
+
+def match_task_aligned(
+    cells: Float[Array, "cells 4"],
+    predicted: Float[Array, "cells 4"],
+    scores: Float[Array, "cells classes"],
+    targets: Targets,
+    *,
+    count: int = 10,
+    score_power: float = 0.5,
+    iou_power: float = 6.0,
+) -> tuple[Int[Array, " cells"], Float[Array, " cells"]]:
+    """Gives each box the `count` cells that already predict it best (TOOD, Feng et al., 2021).
+
+    A cell's alignment with a box is its score for the box's class to `score_power`, times the IoU
+    of its prediction to `iou_power`. The candidates are the cells whose centres are in the box,
+    which is first widened to the smallest cell and a half, so that no box is too small to have one.
+    A cell that several boxes choose goes to the one that it overlaps most.
+
+    Returns each cell's box index and its quality, which is 0 for a negative. That is its alignment,
+    scaled so that a box's best is the highest IoU among the box's cells.
+    """
+    centres, cell_sides = jnp.split(to_centres(cells), 2, axis=-1)
+    box_centres, box_sides = jnp.split(to_centres(targets.boxes), 2, axis=-1)
+    reach = jnp.maximum(box_sides, 1.5 * cell_sides.min(axis=0)) / 2
+    inside = targets.mask[:, None]
+    for axis in range(2):
+        inside &= jnp.abs(centres[:, axis] - box_centres[:, axis, None]) < reach[:, axis, None]
+
+    overlap = iou(targets.boxes, predicted)
+    alignment = (scores**score_power).T[targets.labels] * overlap**iou_power
+    alignment = jnp.where(inside, jnp.maximum(alignment, 1e-30), 0)
+    last_chosen = lax.top_k(alignment, min(count, len(cells)))[0].min(axis=1, keepdims=True)
+    chosen = inside & (alignment >= last_chosen)
+    index = jnp.where(chosen, overlap, -1).argmax(axis=0)
+    chosen &= index == jnp.arange(len(overlap))[:, None]
+
+    alignment, overlap = jnp.where(chosen, alignment, 0), jnp.where(chosen, overlap, 0)
+    scale = overlap.max(axis=1) / jnp.maximum(alignment.max(axis=1), 1e-30)
+    return index, (alignment * scale[:, None]).max(axis=0)
 
 
 def mine_hard_negatives(

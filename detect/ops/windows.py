@@ -86,3 +86,36 @@ def random_zoom(key: PRNGKeyArray, aspect: Array, scales: Sequence[float]) -> Wi
     scale = random.uniform(scale_key, minval=scales[0], maxval=scales[1])
     size = jnp.minimum(jnp.stack([1 / aspect, aspect]), 1) / scale
     return place(size, jnp.where(size > 1, 0.5, random.uniform(place_key, (2,))))
+
+
+def random_scale(key: PRNGKeyArray, scales: Sequence[float], stretch: float) -> Float[Array, "2"]:
+    """Draws factors on the width and the height: a log-uniform zoom, and a change of aspect."""
+    zoom, aspect = random.uniform(key, (2,))
+    scale = scales[0] * (scales[1] / scales[0]) ** zoom
+    return scale * stretch ** ((aspect - 0.5) * jnp.array([1, -1]))
+
+
+def random_focus(
+    key: PRNGKeyArray, size: Float[Array, "2"], targets: Targets, probability: float
+) -> Window:
+    """Places a window of `size` so that, with the given probability, it holds a random box.
+
+    Each class in the image is as likely as any other. The window shows as much of the image as it
+    can, and as much of a box that is larger than itself.
+    """
+    box_key, place_key, coin_key = random.split(key, 3)
+    same_class = ((targets.labels[:, None] == targets.labels) & targets.mask).sum(axis=1)
+    logits = jnp.where(targets.mask, -jnp.log(same_class), -jnp.inf)
+    box, where = targets.boxes[random.categorical(box_key, logits)], random.uniform(place_key, (2,))
+    round_box = (box[:2] + where * (box[2:] - box[:2] - size)).clip(0, 1 - size)
+    is_focused = (random.uniform(coin_key) < probability) & targets.mask.any() & (size < 1)
+    origin = jnp.where(is_focused, round_box, where * (1 - size))
+    return jnp.concatenate([origin, origin + size])
+
+
+def enclosing(part: Window, region: Window) -> Window:
+    """Returns the window that shows `part` of the image in `region` of its own area."""
+    span = (part[2:] - part[:2]) / jnp.maximum(region[2:] - region[:2], 1e-6)
+    span = jnp.where(span == 0, 1, span)  # An empty region shows nothing of any window.
+    origin = part[:2] - region[:2] * span
+    return jnp.concatenate([origin, origin + span])

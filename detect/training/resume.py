@@ -14,15 +14,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from detect.assemble.config import Config, config_file, flatten, load_config, read_config, set_value
+from detect.assemble.datasets import RunData, trainable
 from detect.assemble.keys import properties
+from detect.assemble.length import steps_for_epochs
 from detect.common import components
 from detect.common.files import refusing_damage
 from detect.configs import shipped_configs
 from detect.errors import UserError
 from detect.training import sources
-from detect.training.record import VERSION_1_BEHAVIOUR, RunRecord
+from detect.training.record import VERSION_1_BEHAVIOUR, RunRecord, fingerprint
 from detect.training.workdir import RunDirectory
 
+DEFAULT_CONFIG = "finetune"
 VERSION_1_TEMPLATES = "shipped_0.1.0.json"
 """Runs of format version 1 stored no template, so the shipped configs of that release are kept."""
 
@@ -34,6 +37,7 @@ class Request(NamedTuple):
     template: dict[str, Any] | None
     inherited: dict[str, Any]
     trust: Collection[str]  # The code that the run's stored files may name.
+    sets_minutes: bool = False  # Whether the caller gave minutes, and not only the config.
 
 
 def make_request(
@@ -42,9 +46,11 @@ def make_request(
     """Applies overrides to a source's config or, with no source, to the one stored in `run`."""
     record = run.read_record()
     inherited = record.inherited if record and run.has_progress else {}
+    if source is None and record is None and overrides.get("data.sources"):
+        source = DEFAULT_CONFIG
     if source is None:
         if record is None:
-            raise UserError(f"There is no run to resume in {run.location}. Name a --config.")
+            raise UserError(f"There is no run to resume in {run.location}. Name some --data.")
         start, template = record.requested, record.template
         named = []
     else:
@@ -62,10 +68,12 @@ def make_request(
         config = _with_absolute_paths(load_config(start, {**inherited, **overrides}))
     if config["init"] and "optimizer.learning_rate" in overrides:  # It is then meant as it stands.
         config["train"]["init_rate"] = config["train"]["init_rate"] or 1.0
-    return Request(config, template, inherited, {*trust, *components.function_names(config)})
+    trusted = {*trust, *components.function_names(config)}
+    sets_minutes = "train.minutes" in overrides and bool(config["train"]["minutes"])
+    return Request(config, template, inherited, trusted, sets_minutes)
 
 
-def config_to_resume(request: Request, dataset: Config, run: RunDirectory) -> Config | None:
+def config_to_resume(request: Request, run_data: RunData, run: RunDirectory) -> Config | None:
     """Returns the resolved config of the run in `run`, or None if there is no work to keep.
 
     A request with another config or other data is refused, with the difference.
@@ -73,6 +81,7 @@ def config_to_resume(request: Request, dataset: Config, run: RunDirectory) -> Co
     record = run.read_record()
     if record is None or not run.has_progress:
         return None
+    dataset, steps = fingerprint(run_data), _steps_asked(request, record, run_data)
 
     def require_same(stored: Config) -> None:
         before = flatten(stored | {"dataset": record.dataset, "code": record.code})
@@ -84,8 +93,7 @@ def config_to_resume(request: Request, dataset: Config, run: RunDirectory) -> Co
             for key, value in now.items()
             if key in before and value != before[key] and not properties(key).may_change
         ]
-        steps, stored_steps = now["train.steps"], record.config["train"]["steps"]
-        if steps is not None and steps < stored_steps:
+        if steps < (stored_steps := record.config["train"]["steps"]):
             changes.append(f"train.steps: {stored_steps} -> {steps}, which is fewer")
         if changes:
             raise UserError(
@@ -105,7 +113,28 @@ def config_to_resume(request: Request, dataset: Config, run: RunDirectory) -> Co
     for key, value in flatten(request.config).items():
         if properties(key).may_change and not (value is None and properties(key).counts_steps):
             set_value(config, key, value)
+    config["train"]["steps"] = steps
+    if not record.config["train"]["minutes"]:
+        config["train"]["minutes"] = None
     return config
+
+
+def _steps_asked(request: Request, record: RunRecord, run_data: RunData) -> int:
+    """Returns the length that a request gives a stored run. Nothing is timed again."""
+    asked, stored = request.config["train"], record.config["train"]
+    if asked["steps"]:
+        return asked["steps"]
+    if asked["epochs"]:
+        num_images = len(trainable(record.config, run_data.splits.train))
+        return steps_for_epochs(record.config, asked["epochs"], num_images)
+    if asked["minutes"] and stored["minutes"]:
+        return round(stored["steps"] * asked["minutes"] / stored["minutes"])
+    if request.sets_minutes:
+        raise UserError(
+            f"This run's length was not set in minutes. To extend its {stored['steps']:,} steps, "
+            "give a larger --config.train.steps."
+        )
+    return stored["steps"]
 
 
 def _template(source: Any) -> dict[str, Any]:

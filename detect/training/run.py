@@ -1,7 +1,12 @@
 """Runs one training from its request to its final scores, on one host or many."""
 
+import functools
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+
+import jax
 
 from detect import assemble
 from detect.assemble.config import Config, flatten
@@ -11,11 +16,13 @@ from detect.common.progress import log
 from detect.data import Results, Samples, Splits
 from detect.data.holdout import Selection
 from detect.engine import devices, hosts, signals
-from detect.engine.loop import fit
+from detect.engine.loop import explaining_memory, fit
+from detect.engine.step import new_weights, parallel_step
 from detect.inference.evaluator import Evaluator
 from detect.models import build, store
 from detect.models.spec import variable_shapes
-from detect.training import history, report, sources
+from detect.structures import Weights
+from detect.training import history, report, sources, timing
 from detect.training.record import RunRecord, environment, fingerprint
 from detect.training.resume import Request, config_to_resume
 from detect.training.workdir import RunDirectory
@@ -24,6 +31,7 @@ from detect.training.workdir import RunDirectory
 def train(request: Request, run: RunDirectory) -> tuple[Config, dict[str, Any]]:
     """Starts, resumes or extends a run. Returns its resolved config and its final scores."""
     signals.stop_if_terminated()
+    began = time.perf_counter()
     requested, section = request.config, request.config["train"]
     with hosts.together():
         devices.announce(devices.compute_dtype(section["precision"]), section["platform"])
@@ -54,24 +62,20 @@ def train(request: Request, run: RunDirectory) -> tuple[Config, dict[str, Any]]:
         run_data = given.apply(selection)
         splits, dataset = run_data.splits, fingerprint(run_data)
         log.info(splits.description)
-        config = hosts.from_leader(
-            lambda: (
-                config_to_resume(request, dataset, run)
-                or assemble.resolve(requested, run_data, start)
-            )
-        )
-        plan = assemble.build_plan(
-            config, evaluate_start=hosts.from_leader(lambda: _start_competes(config, splits, start))
-        )
+        resumed = hosts.from_leader(lambda: config_to_resume(request, run_data, run))
+        config = resumed or hosts.from_leader(lambda: assemble.resolve(requested, run_data, start))
+        competes = hosts.from_leader(lambda: _start_competes(config, splits, start))
+        plan = assemble.build_plan(config, competes)
         if final := hosts.from_leader(lambda: _recover(run, config)):
-            log.info("This run has ended, with no steps left. A larger train.steps extends it.")
+            log.info("This run has ended, with no steps left. A greater length extends it.")
             return config, final
         with hosts.together():
             devices.local_positions(plan.batch_size, plan.micro_batches)  # Before any download.
             evaluator = assemble.build_evaluator(config)
-            is_new = hosts.is_leader() and not run.has_checkpoint
+            is_new, fetching = hosts.is_leader() and not resumed, time.perf_counter()
             pretrained = assemble.pretrained_weights(config, start) if is_new else None
-            task = assemble.build_task(config, splits, pretrained, evaluator)
+            began += time.perf_counter() - fetching  # A slow download takes no steps away.
+            on_images = assemble.build_task(config, splits, pretrained, evaluator)
 
         def begin() -> None:
             provenance = dataset, environment(), sources.checksums(config), request.inherited
@@ -80,15 +84,28 @@ def train(request: Request, run: RunDirectory) -> tuple[Config, dict[str, Any]]:
             if trained_on is not None:
                 run.write_selection(fingerprint(given), selection, trained_on)
 
-        hosts.from_leader(begin)
+        def first_weights() -> Weights:
+            return _stored_weights(run, config) if resumed else new_weights(on_images, plan)
 
         # Both of these compile, which can overlap with compiling the training step.
-        with ThreadPoolExecutor(2) as background:
+        with ThreadPoolExecutor(2) as background, explaining_memory(on_images, plan):
+            compiling = []
             if samples := splits.validation or splits.test:
-                background.submit(evaluator.compile, samples)
+                compiling.append(background.submit(evaluator.compile, samples))
             if hosts.is_leader():
-                batch = background.submit(report.first_batch, config, task)
-            best = fit(task, plan, run.path, lambda weights: run.publish(config["model"], weights))
+                compiling.append(batch := background.submit(report.first_batch, config, on_images))
+            weights = functools.cache(lambda: _from_leader(config, first_weights))
+            task_of = assemble.tasks_by_length(config, on_images, weights)
+            compiled = parallel_step(task := task_of(config), plan)
+            if not resumed and assemble.is_timed(requested):
+                step = timing.seconds_per_step(config, task, plan, compiled, weights(), compiling)
+                config = timing.choose_length(
+                    config, requested, splits, evaluator, weights(), step, began, competes
+                )
+                task, plan = task_of(config), assemble.build_plan(config, competes)
+            hosts.from_leader(begin)
+            publish = functools.partial(run.publish, config["model"])
+            best = fit(task, plan, run.path, publish, compiled)
         if best and best.step == 0:
             log.warning("No step beat the starting model on validation, so that is the model.")
         elif best:
@@ -130,14 +147,21 @@ def _final_scores(
     parts = {"validation": splits.validation, "test": splits.test}
     if not any(parts.values()):
         return {"split": None}, {}
-    if hosts.is_leader():
-        weights = store.load(run.model, trust=set(components.function_names(config))).weights
-    else:
-        shapes = variable_shapes(build(**config["model"]))
-        weights = shapes["params"], shapes["stats"]
-    weights, scored = hosts.arrays_from_leader(weights), {}
+    weights, scored = _from_leader(config, lambda: _stored_weights(run, config)), {}
     for name, samples in parts.items():
         if samples:
             scores, results = evaluator.score(samples, *weights)
             scores["split"], scored[name] = name, (samples, results)
     return scores, scored
+
+
+def _stored_weights(run: RunDirectory, config: Config) -> Weights:
+    return store.load(run.model, trust=set(components.function_names(config))).weights
+
+
+def _from_leader(config: Config, read: Callable[[], Weights]) -> Weights:
+    """Gives every host the weights that the leader reads."""
+    if hosts.is_leader():
+        return hosts.arrays_from_leader(jax.device_get(read()))
+    shapes = variable_shapes(build(**config["model"]))
+    return hosts.arrays_from_leader((shapes["params"], shapes["stats"]))

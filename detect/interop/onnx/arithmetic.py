@@ -9,7 +9,7 @@ from detect.interop.onnx.graph import Graph, Tensor, Value, ints
 
 OPERATORS = {
     **{name: name.title() for name in ("add", "sub", "mul", "div", "max", "min", "neg", "abs")},
-    **{name: name.title() for name in ("sign", "sqrt", "exp", "log", "tanh", "erf")},
+    **{name: name.title() for name in ("sign", "sqrt", "exp", "log", "tanh", "erf", "floor")},
     **{name: name.title() for name in ("and", "or", "not")},
     **{"eq": "Equal", "ge": "GreaterOrEqual", "gt": "Greater", "le": "LessOrEqual", "lt": "Less"},
     "logistic": "Sigmoid",

@@ -1,0 +1,60 @@
+"""Chooses the input's size, and that of training crops, from the sizes of the objects."""
+
+import numpy as np
+
+from detect.assemble.anchors import without_ignored
+from detect.assemble.config import Config
+from detect.data import Samples
+from detect.structures import as_size
+
+MULTIPLE = 32
+SMALL_OBJECT_PIXELS = 24
+"""The input is made large enough to give the median object of the smallest class this side."""
+MIN_CROP = 320
+SHAPES_COVERED = 0.95
+"""A letterboxed input is as narrow as it can be without shrinking more than the rest of images."""
+OBJECTS_COVERED = 0.9
+"""A crop is wide and tall enough for this share of each class's objects."""
+
+
+def image_size(config: Config, samples: Samples, sides: tuple[int, int]) -> int | list[int]:
+    """Returns a side within `sides` or, if images keep their shape, a rectangle that suits them."""
+    # Enlarging the images beyond their own size would show nothing new.
+    native = float(np.median(samples.sizes.max(axis=1)))
+    side = min(SMALL_OBJECT_PIXELS / _small_object_side(samples), native)
+    side = int(np.clip(MULTIPLE * round(side / MULTIPLE), *sides))
+    if config["model"]["resize"].get("mode") != "letterbox":
+        return side
+    shapes = samples.sizes / samples.sizes.max(axis=1, keepdims=True)
+    return _round_up(side * np.quantile(shapes, SHAPES_COVERED, axis=0, method="higher"))
+
+
+def crop_size(config: Config, samples: Samples) -> list[int]:
+    """Returns the smallest (height, width) in which the largest class's objects are seen whole."""
+    samples, whole = without_ignored(samples), np.array(as_size(config["model"]["image_size"]))
+    zoom = (whole / samples.sizes).min(axis=1, keepdims=True)[samples.rows]
+    sides = (samples.boxes[:, 2:] - samples.boxes[:, :2])[:, ::-1] * zoom
+    crop = np.full(2, MIN_CROP)
+    for label in np.unique(samples.labels):
+        usual = np.quantile(sides[samples.labels == label], OBJECTS_COVERED, axis=0)
+        crop = np.maximum(crop, usual)
+    return _round_up(np.minimum(crop, whole))
+
+
+def stride(samples: Samples, size: int | list[int]) -> int:
+    """Chooses a grid on which a small object spans a few cells, or it would be located poorly."""
+    pixels = _small_object_side(samples) * max(as_size(size))
+    return 8 if pixels < 2 * SMALL_OBJECT_PIXELS else 16
+
+
+def _small_object_side(samples: Samples) -> float:
+    """Returns the median side of the smallest class's objects, over the image's long side."""
+    samples = without_ignored(samples)
+    areas = (samples.boxes[:, 2:] - samples.boxes[:, :2]).prod(axis=1)
+    sides = np.sqrt(areas) / samples.sizes.max(axis=1)[samples.rows]
+    medians = (np.median(sides[samples.labels == label]) for label in np.unique(samples.labels))
+    return min(medians, default=1)
+
+
+def _round_up(sides: np.ndarray) -> list[int]:
+    return (MULTIPLE * np.ceil(sides.round() / MULTIPLE).clip(1).astype(int)).tolist()
