@@ -25,6 +25,7 @@ def get_config() -> ConfigDict:
         skip_unreadable=False,
         difficult=True,  # Whether to train on boxes that are marked difficult.
         background=True,  # Whether to train on images with no objects.
+        resolution=1.0,  # A factor on model.image_size, if that is chosen from the data.
         canvas=None,  # Larger images are shrunk to this long side before augmentation.
         max_boxes=None,  # An image with more boxes gives a random subset each time it is loaded.
         keep_on_device=True,  # If the decoded images fit there.

@@ -30,6 +30,18 @@ TINY = {
     "train.checkpoint_every": 2,
 }
 """Overrides under which the demo config compiles and trains in a few seconds."""
+TINY_FINETUNE = {
+    "pretrained": "none",
+    "model.backbone.fn": "detect.nets:small_darknet",
+    "model.backbone.filters": (4, 4, 8, 8),
+    "model.filters": 8,
+    "model.stride": 16,
+    "model.image_size": 64,
+    "train.steps": 4,
+    "train.batch_size": 4,
+    "train.log_every": 1,
+}
+"""The same for finetune."""
 
 
 def flags(overrides):

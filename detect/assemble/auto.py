@@ -28,7 +28,7 @@ CANVAS_OVER_INPUT = 5 / 3
 """Crops zoom in, so training keeps images this much larger than the input, if they are."""
 REPEATS = 5
 """How often stored features are used."""
-PIXELS_IN_A_STEP = 8 * 320**2
+PIXELS_IN_A_STEP = 4 * 320**2
 """With stored features, larger crops come in smaller batches."""
 INIT_RATE = 0.2
 """The factor on the learning rate of a model that has already learnt every class."""
@@ -133,7 +133,7 @@ def _longest_side(config: Config) -> int:
 
 def _budget(stores_features: bool) -> Budget:
     if not devices.is_accelerator():
-        sides = (320, 640) if stores_features else (224, 384)
+        sides = (384, 640) if stores_features else (224, 384)
         return Budget(sides, batch_size=8, epochs=20, min_steps=300, max_pixels=3.5e8)
     count = jax.device_count()
     return Budget((416, 640), 32 * count, epochs=60, min_steps=1000, max_pixels=4e10 * count)

@@ -65,6 +65,7 @@ _SIZE_OR_EMPTY = Rule(lambda x: x == [] or _SIZE.holds(x), f"empty, or {_SIZE.de
 _RANGE = Rule(
     lambda x: not x or _is_range(x), f"empty, or a low and a high factor up to {MAX_SCALE}"
 )
+_SCALE = Rule(lambda x: is_number(x) and 0 < x <= MAX_SCALE, f"above 0 and up to {MAX_SCALE}")
 _NAMES = Rule(_is_names, "a list of names")
 _SEED = Rule(lambda x: type(x) is int and 0 <= x < 2**32, "a whole number from 0 to 2**32 - 1")
 _FRACTION = Rule(lambda x: is_number(x) and 0 <= x < 1, "at least 0 and below 1")
@@ -92,6 +93,7 @@ KEYS = {
     "data.classes": Key(syntax="names"),
     "data.holdout": Key(_FRACTION),
     "data.label_share": Key(_NOT_NEGATIVE),
+    "data.resolution": Key(_SCALE),
     "data.canvas": Key(_COUNT),
     "data.max_boxes": Key(_COUNT),
     "data.keep_on_device": Key(may_change=True),

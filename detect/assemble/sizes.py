@@ -8,8 +8,10 @@ from detect.data import Samples
 from detect.structures import as_size
 
 MULTIPLE = 32
-SMALL_OBJECT_PIXELS = 24
+SMALL_OBJECT_PIXELS = 40
 """The input is made large enough to give the median object of the smallest class this side."""
+FINE_GRID_BELOW = 48
+"""Objects with a smaller side than this need a grid at stride 8."""
 MIN_CROP = 320
 SHAPES_COVERED = 0.95
 """A letterboxed input is as narrow as it can be without shrinking more than the rest of images."""
@@ -21,8 +23,8 @@ def image_size(config: Config, samples: Samples, sides: tuple[int, int]) -> int 
     """Returns a side within `sides` or, if images keep their shape, a rectangle that suits them."""
     # Enlarging the images beyond their own size would show nothing new.
     native = float(np.median(samples.sizes.max(axis=1)))
-    side = min(SMALL_OBJECT_PIXELS / _small_object_side(samples), native)
-    side = int(np.clip(MULTIPLE * round(side / MULTIPLE), *sides))
+    wanted = np.clip(min(SMALL_OBJECT_PIXELS / _small_object_side(samples), native), *sides)
+    side = MULTIPLE * max(round(wanted * config["data"]["resolution"] / MULTIPLE), 1)
     if config["model"]["resize"].get("mode") != "letterbox":
         return side
     shapes = samples.sizes / samples.sizes.max(axis=1, keepdims=True)
@@ -44,7 +46,7 @@ def crop_size(config: Config, samples: Samples) -> list[int]:
 def stride(samples: Samples, size: int | list[int]) -> int:
     """Chooses a grid on which a small object spans a few cells, or it would be located poorly."""
     pixels = _small_object_side(samples) * max(as_size(size))
-    return 8 if pixels < 2 * SMALL_OBJECT_PIXELS else 16
+    return 8 if pixels < FINE_GRID_BELOW else 16
 
 
 def _small_object_side(samples: Samples) -> float:

@@ -71,7 +71,7 @@ def pretrained_weights(config: Config, start: Start | None) -> PretrainedWeights
         shipped = named.read(name)
         outputs = build(**shipped.spec).class_outputs
         used = pytrees.flatten(variable_shapes(build(**spec)))  # It may leave out a level.
-        arrays = {path: shipped.arrays[path] for path in used}
+        arrays = {path: array for path, array in shipped.arrays.items() if path in used}
         return PretrainedWeights(name, arrays, shipped.spec["classes"], outputs)
     if source in ("auto", "backbone"):
         if not (repository := backbone_of(spec).hub_repository):

@@ -1,7 +1,7 @@
 """Initialises a model from weights that were trained elsewhere."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -47,8 +47,7 @@ def initialiser(
     shapes = variable_shapes(model)
     expected = {path: leaf.shape for path, leaf in pytrees.flatten(shapes).items()}
     taken, columns = _match_variables(expected, model, classes, pretrained)
-    # A path is collection/layer/variable.
-    fresh = sorted({"/".join(path.split("/")[1:-1]) for path in expected.keys() - taken.keys()})
+    fresh = _layer_names(expected.keys() - taken.keys(), taken)
     log.info("Starting from %s. Fresh layers: %s.", pretrained.name, ", ".join(fresh) or "none")
     if columns and (new := [name for name in classes if name not in pretrained.classes]):
         log.info("New classes: %s.", ", ".join(new))
@@ -67,6 +66,13 @@ def initialiser(
         return tree["params"], tree["stats"]
 
     return init
+
+
+def _layer_names(paths: Iterable[str], others: Iterable[str]) -> list[str]:
+    """Names the layers of some variables, or a whole part such as `head` if it has no others."""
+    shared = {path.split("/")[1] for path in others}
+    layers = (path.split("/")[1:-1] for path in paths)  # A path is collection/layer/variable.
+    return sorted({"/".join(names) if names[0] in shared else names[0] for names in layers})
 
 
 def _match_variables(

@@ -51,7 +51,9 @@ def test_lowering(name, photos, class_folders, monkeypatch):
     positions = devices.local_positions(4, 2)
 
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # For the accelerators' code.
-    step = devices.parallel(functools.partial(train_step, task, plan, size=pipeline.size))
+    step = devices.parallel(
+        functools.partial(train_step, task, plan, learning_rate=0.1, size=pipeline.size)
+    )
     programs = [
         jax.jit(step).trace(devices.replica_shapes(state), task.batch(0, positions), positions),
         jax.jit(lambda *inputs: pipeline.detect(*inputs)).trace(

@@ -39,6 +39,8 @@ SPECS = {
     | {"backbone": {"fn": "detect.nets:ResNet18"}, "head": {"fn": "detect.nets:pyramid_head"}},
     "yolov2 on a transformer": YOLOV2
     | {"backbone": {"fn": "detect.nets:DINOv2", "width": 128, "taps": [1, 2]}},
+    "anchor-free": {"fn": "detect.models:anchor_free", "backbone": SMALL, "filters": 8}
+    | {"resize": {"mode": "letterbox", "filter": "smooth"}},
     "yolov1": {
         "fn": "detect.models:yolov1",
         "backbone": SMALL,
