@@ -36,7 +36,7 @@ def install() -> None:
 
 
 def uv(*arguments: str) -> None:
-    """Runs uv in the tree, having first unpacked it and fetched uv and Python 3.12."""
+    """Runs uv in the tree, having first unpacked it and fetched uv and Python 3.14."""
     with (HERE / "setup.lock").open("wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not PYTHON.exists():
@@ -44,7 +44,7 @@ def uv(*arguments: str) -> None:
             call("tar", "-xf", HERE / "tree.tar")
             target = f"--target={HERE / 'uv'}"
             call(sys.executable, "-m", "pip", "install", "--upgrade", target, f"uv=={UV_VERSION}")
-            call(UV, "venv", "--quiet", "--allow-existing", "--python=3.12", HERE / "venv")
+            call(UV, "venv", "--quiet", "--allow-existing", "--python=3.14", HERE / "venv")
         call(UV, "--quiet", *arguments)
 
 

@@ -30,7 +30,7 @@ def parse(key: str, text: str, old: Any) -> Any:
     value: Any
     try:
         value = WORDS[text.lower()] if text.lower() in WORDS else ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         value = _split_names(text) if isinstance(old, list) else str(text)
     if syntax == "numbers" and isinstance(value, int | list | tuple):
         return components.to_json(value)

@@ -5,11 +5,8 @@ import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from tqdm import tqdm
-
-T = TypeVar("T")
 
 log = logging.getLogger("detect")
 log.setLevel(log.level or logging.INFO)
@@ -17,7 +14,7 @@ log.setLevel(log.level or logging.INFO)
 SECONDS_BETWEEN_LINES = 15.0
 
 
-def track(
+def track[T](
     items: Iterable[T], description: str, total: int, *, done: int = 0, lines: bool = True
 ) -> Iterator[T]:
     """Yields `items` and shows their progress. Quick work shows nothing.

@@ -8,12 +8,13 @@ in their detail.
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
+from itertools import batched
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
-from detect.common.concurrency import CORES, chunks, prefetch_map
+from detect.common.concurrency import CORES, prefetch_map
 from detect.common.progress import track
 from detect.data.images import ImageBytes, decode
 from detect.data.names import portable
@@ -51,7 +52,7 @@ class Fingerprints(NamedTuple):
             digest = hashlib.sha256(content).digest()[:8]
             return digest, _thumbnail(file) if thumbnails else None
 
-        batches = prefetch_map(lambda files: [*map(compute, files)], chunks(samples.pictures, 32))
+        batches = prefetch_map(lambda files: [*map(compute, files)], batched(samples.pictures, 32))
         each = track(itertools.chain.from_iterable(batches), "Comparing images", len(samples))
         hashes, pixels = zip(*each, strict=True)
         digests = np.frombuffer(b"".join(hashes), "<u8")
@@ -167,7 +168,7 @@ def _search(
     unsure = np.sort(similarities[similarities < SURE_SIMILARITY])[-MAX_UNSURE_PAIRS:]
     proposed = similarities >= max(unsure[0] if len(unsure) else 0, MIN_SIMILARITY)
 
-    def verify(rows: list[int]) -> None:
+    def verify(rows: tuple[int, ...]) -> None:
         for row in rows:
             trials = [(partners[row, x], turns[row, x]) for x in np.flatnonzero(proposed[row])]
             trials.append((partners[row, 0], 0))  # A symmetric object can suggest a false turn.
@@ -177,7 +178,7 @@ def _search(
                     break
 
     rows = np.flatnonzero(proposed.any(axis=1)).tolist()
-    list(prefetch_map(verify, chunks(rows, BLOCK), workers=min(CORES, 4)))
+    list(prefetch_map(verify, batched(rows, BLOCK), workers=min(CORES, 4)))
     return twins
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -17,8 +17,6 @@ from detect.data.names import is_image
 from detect.data.parsing import walk
 from detect.data.salvage import DECODER_ERRORS, ends_properly, salvage
 from detect.errors import UserError
-
-T = TypeVar("T")
 
 # Pillow knows more formats, and opens some of them by running another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
@@ -105,7 +103,7 @@ def read_header(source: Any) -> Header:
     return _read(source, _read_header)
 
 
-def _read(source: Any, reader: Callable[[IO[bytes], bool], T]) -> T:
+def _read[T](source: Any, reader: Callable[[IO[bytes], bool], T]) -> T:
     """Calls `reader(file, is_truncated)` on the file as it is or, failing that, as salvaged."""
     with _decoding_errors(source), _open(source) as file:
         if ends_properly(file):

@@ -2,11 +2,9 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
-T = TypeVar("T")
 Order = Callable[[int, np.ndarray], np.ndarray]
 """Maps (step, positions in its global batch) to the rows of the samples at those positions."""
 
@@ -70,7 +68,7 @@ def mixed(
     return rows
 
 
-def multi_scale(sizes: Sequence[T], steps: int, seed: int) -> Callable[[int], T]:
+def multi_scale[T](sizes: Sequence[T], steps: int, seed: int) -> Callable[[int], T]:
     """Returns darknet's size schedule: a random size every 10 steps, ending on the last size."""
     finish = steps - min(200, steps // 20)
 

@@ -215,7 +215,7 @@ def to_float(value: Any, what: str) -> float:
     try:
         if abs(result := float(value)) < _MAX_NUMBER:
             return result
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     if value in (None, ""):
         raise UserError(f"{what} is missing.")
@@ -228,7 +228,7 @@ def to_floats(values: Sequence[Any], names: Sequence[str] | str) -> list[float]:
         numbers = list(map(float, values))
         if sum(map(abs, numbers)) < _MAX_NUMBER:
             return numbers
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     return list(map(to_float, values, [names] * len(values) if isinstance(names, str) else names))
 

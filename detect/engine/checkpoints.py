@@ -137,7 +137,7 @@ class Checkpoints:
         folder = self._directory / str(step)
         try:
             record = json.loads((folder / RECORD_FILE).read_bytes())
-        except (ValueError, OSError):
+        except ValueError, OSError:
             return None
         if not isinstance(record, dict) or record.pop("checksum", None) != _checksum_of_json(
             record

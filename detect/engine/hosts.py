@@ -8,7 +8,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,8 +18,6 @@ from detect.common.progress import log
 from detect.engine.devices import DETERMINISM
 from detect.errors import UserError
 from detect.structures import Tree
-
-T = TypeVar("T")
 
 VARIABLE = "DETECT_DISTRIBUTED"
 SECONDS_TO_MISS_A_HOST = 30
@@ -82,7 +80,7 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def share(value: T) -> list[T]:
+def share[T](value: T) -> list[T]:
     """Returns every host's JSON value, in the hosts' order."""
     if jax.process_count() == 1:
         return [value]
@@ -105,7 +103,7 @@ def together() -> Iterator[None]:
             raise UserError(f"On host {index}: {message}")
 
 
-def from_leader(function: Callable[[], T]) -> T:
+def from_leader[T](function: Callable[[], T]) -> T:
     """Calls a function on the leader only, and returns its JSON value on every host."""
     with together():
         value: Any = function() if is_leader() else None

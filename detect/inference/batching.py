@@ -1,11 +1,11 @@
 """The one loop that feeds a compiled function with batches."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 import jax
 
 from detect.common import pytrees
-from detect.common.concurrency import chunks
 from detect.structures import Tree
 
 BATCH_ON_ACCELERATOR = 32
@@ -23,9 +23,9 @@ def map_batches(
     last batch is padded with its last example, and the caller drops those extra results.
     """
     in_flight = None
-    for batch in chunks(examples, batch_size):
+    for batch in itertools.batched(examples, batch_size):
         padding = [batch[-1]] * (batch_size - len(batch))
-        previous, in_flight = in_flight, forward(pytrees.stack(batch + padding))
+        previous, in_flight = in_flight, forward(pytrees.stack([*batch, *padding]))
         if previous is not None:
             yield from pytrees.unstack(fetch(previous))
     if in_flight is not None:

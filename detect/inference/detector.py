@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from detect import data
-from detect.common.concurrency import CORES, chunks, prefetch_map
+from detect.common.concurrency import CORES, prefetch_map
 from detect.common.text import pluralise
 from detect.data.resize import Placement
 from detect.engine import devices
@@ -110,7 +110,7 @@ class Detector:
         if operator.length_hint(images) == 1:
             return map(prepare_whole, images)
         if devices.is_accelerator():
-            groups = chunks(images, IMAGES_PER_TASK)
+            groups = itertools.batched(images, IMAGES_PER_TASK)
             prepared = prefetch_map(lambda group: [*map(prepare_whole, group)], groups, depth=CORES)
             return itertools.chain.from_iterable(prepared)
         return prefetch_map(prepare_whole, images, depth=2)

@@ -1,11 +1,9 @@
 """What a model family says about itself, so that no other code switches on its name."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from detect.common import components
-
-Builder = TypeVar("Builder", bound=Callable[..., Any])
 
 
 class Family(NamedTuple):
@@ -29,7 +27,7 @@ class Family(NamedTuple):
         """Returns the usual loss of one of its models."""
         return self.loss(spec) if callable(self.loss) else self.loss
 
-    def __call__(self, builder: Builder) -> Builder:
+    def __call__[Builder: Callable[..., Any]](self, builder: Builder) -> Builder:
         builder.family = self  # type: ignore[attr-defined]
         return builder
 

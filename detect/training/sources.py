@@ -59,7 +59,7 @@ def _parse(value: Any) -> ast.Module:
     """Parses a module, function or class. One with no source, as at a prompt, gives nothing."""
     try:
         return ast.parse(textwrap.dedent(inspect.getsource(value)))
-    except (OSError, TypeError, SyntaxError):
+    except OSError, TypeError, SyntaxError:
         return ast.Module([], [])
 
 

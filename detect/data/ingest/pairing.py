@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from detect.data.ingest.findings import Findings
 from detect.data.ingest.raw import RawImage
@@ -30,8 +30,6 @@ from detect.data.names import (
     words,
 )
 from detect.data.parsing import walk
-
-T = TypeVar("T")
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts it before a file's name.
 
@@ -282,7 +280,7 @@ def _path_words(path: Path) -> set[str]:
     return {*path.parts, *(role(word) or word for name in path.parts[-2:] for word in words(name))}
 
 
-def _best(items: list[T], score: Callable[[T], Any]) -> list[T]:
+def _best[T](items: list[T], score: Callable[[T], Any]) -> list[T]:
     """Returns the items that share the highest score."""
     if len(items) == 1:
         return items

@@ -109,6 +109,6 @@ def stated_size(height: Any, width: Any) -> tuple[int, int] | None:
     """Returns the size as integers, or None if either side is missing or not positive."""
     try:
         size = round(float(height)), round(float(width))
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None
     return size if 0 < min(size) <= max(size) < 2**31 else None
