@@ -28,7 +28,7 @@ HEADLINE_MINUTES_ON_ACCELERATOR = 8.75
 
 GROUPS = {
     "headline": [commands.start_up, headline.measure],
-    "finetune": [training.finetune],
+    "resnet18": [training.resnet18],
     "models": [training.other_models, training.yolo9000, training.multi_scale],
     "commands": [commands.on_data, commands.on_a_model],
     "functions": [functions.pure, functions.layers],

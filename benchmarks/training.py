@@ -12,6 +12,16 @@ import photos
 from harness import THROUGHPUT, Row, attempt, part
 
 CPU_FREEZE = "backbone/stem*,backbone/stage1_*"
+PYRAMID_HEAD = {
+    "augment.fn": "detect.ops:darknet_augment",
+    "model.head.fn": "detect.nets:pyramid_head",
+    "model.head.filters": 128,
+    "model.head.depth": 1,
+    "model.anchors": 3,
+    "model.centres": "anchor",
+    "loss.fn": "detect.losses:iou_loss",
+    "train.average_decay": 0.99,
+}
 TREE_NODES = 9418
 
 
@@ -108,12 +118,13 @@ def bare(bench, run, half):
     return Peer(bench, "PyTorch, network alone", "train_bare", network, half)
 
 
-def finetune(bench):
-    """Times `finetune` at the settings that it chooses on a CPU for small and for large objects."""
+def resnet18(bench):
+    """Times a YOLOv2 head on ResNet-18, with a fine grid and with a coarser one."""
     for side, stride in ((352, 8), (224, 16)):
         changes = {"model.image_size": side, "model.stride": stride, "train.freeze": CPU_FREEZE}
-        run = attempt(train, bench, "finetune", 8, changes, steps=30)
-        work = f"`finetune` at {side}, batch 8"
+        changes |= PYRAMID_HEAD | {"model.head.finest": stride}
+        run = attempt(train, bench, "yolov2_quick", 8, changes, steps=30)
+        work = f"ResNet-18 training at {side}, batch 8"
         yield row(bench, work, run, *bare(bench, run, half=False).best())
         theirs = bare(bench, run, half=True).eager
         yield Row(work, THROUGHPUT, part(run, "rate"), "The same, eager in bfloat16", theirs)

@@ -1,4 +1,4 @@
-"""Which of the ideas that came after the papers belong in `finetune_best`?
+"""Which of the ideas that came after the papers help a YOLOv2 most?
 
 The first four variants each add to the one before, and the rest start from the fourth. All are
 scored on images held out of the training split, and none looks at the test split.

@@ -18,6 +18,8 @@ from detect.models import build, store
 from detect.models.spec import output_shapes
 from tests.helpers import TINY, cli_json, flags, read_metrics, refusal, spec_of
 
+DINOV2 = {"model.backbone.fn": "detect.nets:DINOv2"}
+
 
 @pytest.mark.slow
 @pytest.mark.optimised
@@ -55,8 +57,9 @@ def test_any_backbone_goes_under_any_head(backbone, config, cells):
     [("head.context", 8, "odd"), ("backbone.width", 100, "of 64"), ("backbone.taps", (), "from 1")],
 )
 def test_a_network_that_cannot_be_built_is_refused(key, value, message, photos, tmp_path):
-    words = flags({f"model.{key}": value, "pretrained": "none"})
-    words += "--config=finetune_best", f"--data={photos}", f"--workdir={tmp_path}"
+    parts = {"model.backbone.fn": "detect.nets:DINOv2", "model.head.fn": "detect.nets:pyramid_head"}
+    words = flags(parts | {f"model.{key}": value, "model.stride": 16, "pretrained": "none"})
+    words += "--config=yolov2_quick", f"--data={photos}", f"--workdir={tmp_path}"
     assert message in refusal("train", *words)
 
 
@@ -123,13 +126,12 @@ def test_a_classifier_learns_goes_on_larger_and_starts_a_detector(
 
 @pytest.mark.slow
 def test_finetune_stores_its_choices_and_resumes_with_them(photos, from_hub, tmp_path):
-    from_hub("timm/resnet18.a1_in1k")
-    command = "train", "--config=finetune", f"--data={photos}", f"--workdir={tmp_path}"
+    from_hub("facebook/detr-resnet-50")
+    command = "train", f"--data={photos}", f"--workdir={tmp_path}"
     cli_json(*command, "--config.train.steps=1")
     chosen = json.loads((tmp_path / "config.json").read_bytes())
-    assert (chosen["model"]["image_size"], chosen["train"]["batch_size"]) == (224, 8)
-    assert chosen["model"]["stride"] == chosen["model"]["head"]["finest"]
-    assert np.shape(chosen["model"]["anchors"]) == (3, 2) and chosen["train"]["freeze"]
+    assert (chosen["model"]["image_size"], chosen["train"]["batch_size"]) == ([384, 384], 4)
+    assert chosen["train"]["freeze"] == ["backbone"] and chosen["train"]["repeats"] > 1
     cli_json(*command)  # It does not choose a length again.
     assert read_metrics(tmp_path)[-1]["step"] == 1
 
@@ -137,14 +139,14 @@ def test_finetune_stores_its_choices_and_resumes_with_them(photos, from_hub, tmp
 @pytest.mark.parametrize(
     ("name", "overrides", "accelerator", "rate", "frozen"),
     [
-        ("finetune_best", {}, False, 0.015, ["backbone"]),
-        ("finetune_best", {}, True, 0.015, ["backbone/stem*", "backbone/block[1-6]"]),
+        ("finetune", DINOV2, False, 0.015, ["backbone"]),
+        ("finetune", DINOV2, True, 0.015, ["backbone/stem*", "backbone/block[1-6]"]),
         ("finetune_best", {"pretrained": "none"}, False, 1, []),
-        ("finetune", {}, True, 1, []),
-        ("ssd300_quick", {"model.backbone.fn": "detect.nets:DINOv2"}, True, 0.015, []),
+        ("finetune", {}, True, 0.05, ["backbone/stem*", "backbone/stage1_*", "backbone/*_norm"]),
+        ("ssd300_quick", DINOV2, True, 0.015, []),
     ],
 )
-def test_a_pretrained_transformer_learns_slowly_in_any_config(
+def test_a_pretrained_backbone_learns_slowly_in_any_config(
     name, overrides, accelerator, rate, frozen, photos, monkeypatch
 ):
     monkeypatch.setattr(devices, "is_accelerator", lambda: accelerator)
@@ -155,7 +157,7 @@ def test_a_pretrained_transformer_learns_slowly_in_any_config(
 
 def test_finetuning_follows_the_model_that_it_starts_from(photos, demo_model, tmp_path):
     words = "--config=finetune", f"--data={photos}", f"--init={demo_model}", f"--workdir={tmp_path}"
-    for steps in (1, 2):  # The second resumes as the SSD that it is, not as finetune's YOLOv2.
+    for steps in (1, 2):  # The second resumes as the SSD that it is, not as finetune's own model.
         still = {"train.steps": steps, "optimizer.learning_rate": 0.0, "train.average_decay": 0.0}
         assert cli_json("train", *words, *flags(still))["map"] > 0.8  # Three of its six classes.
     assert [entry["step"] for entry in read_metrics(tmp_path)] == [1, 2]
@@ -174,12 +176,37 @@ def test_check_and_anchors_on_data(photos, tmp_path):
     assert "--data" in refusal("anchors", "--config=finetune")
 
 
-def test_following_a_model_with_other_centres_stores_strict_json(photos, tmp_path):
-    spec = spec_of("yolov2_demo", 2, {"model.anchors": [(9, 9)]})
+@pytest.mark.parametrize(("centres", "loss"), [("sigmoid", "yolov2_loss"), ("anchor", "iou_loss")])
+def test_following_a_yolov2_takes_its_loss_and_whole_images(centres, loss, photos, tmp_path):
+    spec = spec_of("yolov2_demo", 2, {"model.anchors": [(9, 9)], "model.centres": centres})
     store.save(tmp_path, spec, {}, {})
     config = load_config("finetune", {"init": tmp_path, "data.sources": [photos]})
     config = assemble.resolve(config, assemble.read_data(config), assemble.load_start(config))
-    assert json.loads(json.dumps(config, allow_nan=False))["loss"]["fn"].endswith("yolov2_loss")
+    assert json.loads(json.dumps(config, allow_nan=False))["loss"]["fn"].endswith(loss)
+    assert config["augment"]["fn"].endswith("darknet_augment")
+    assert (config["train"]["crop_size"], config["train"]["repeats"]) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "sides", "image_size", "crop_size", "stride"),
+    [
+        ("finetune", [(512, 640)], (14, 90), [512, 640], [320, 320], 8),  # Small objects.
+        ("finetune", [(3000, 4000)], (900, 1000), [288, 384], [288, 320], 16),  # Large ones.
+        ("finetune", [(480, 640), (640, 480)], (20, 470), [640, 640], [480, 480], 8),  # Both.
+        ("finetune", [(200, 416)], (20, 20), [224, 416], [224, 320], 8),  # No more detail to show.
+        ("finetune_small", [(512, 640)], (14, 90), [384, 480], [320, 320], 8),
+    ],
+)
+def test_sizes_follow_the_images_and_their_objects(
+    name, shapes, sides, image_size, crop_size, stride
+):
+    boxes, sizes = [[[0, 0, side, side] for side in sides]] * 8, (shapes * 8)[:8]
+    samples = Samples.from_lists("ab", "stuvwxyz", None, sizes, boxes, [[0, 1]] * 8)
+    config = load_config(name, {"data.val_split": "none"})
+    run_data = assemble.RunData.of(config, Dataset(("a", "b"), {"train": samples}))
+    config = assemble.resolve(config, run_data)
+    assert (config["model"]["image_size"], config["model"]["stride"]) == (image_size, stride)
+    assert config["train"]["crop_size"] == crop_size
 
 
 def test_a_backbone_that_is_given_as_an_object_loads_without_trust(tmp_path):

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from detect.assemble.config import Config, complete
-from detect.common import components, gcs, pytrees
+from detect.common import components, gcs
 from detect.common.progress import log
 from detect.errors import UserError
 from detect.interop import named, timm
@@ -12,7 +12,7 @@ from detect.interop.backbones import backbone_of, fetch_backbone, read_backbone
 from detect.interop.foreign import read_foreign
 from detect.models import build, store
 from detect.models.family import family_of
-from detect.models.spec import Spec, variable_shapes
+from detect.models.spec import Spec
 from detect.models.store import SavedModel
 from detect.models.transfer import PretrainedWeights
 
@@ -67,12 +67,8 @@ def pretrained_weights(config: Config, start: Start | None) -> PretrainedWeights
     source, spec = config["pretrained"], config["model"]
     if source == "none":
         return None
-    if source == "auto" and (name := named.with_network_of(spec)):
-        shipped = named.read(name)
-        outputs = build(**shipped.spec).class_outputs
-        used = pytrees.flatten(variable_shapes(build(**spec)))  # It may leave out a level.
-        arrays = {path: array for path, array in shipped.arrays.items() if path in used}
-        return PretrainedWeights(name, arrays, shipped.spec["classes"], outputs)
+    if source == "auto" and (shipped := named.start_for(spec)):
+        return shipped
     if source in ("auto", "backbone"):
         if not (repository := backbone_of(spec).hub_repository):
             raise UserError(_how_to_get_weights(spec))

@@ -42,6 +42,8 @@ class Backbone(NamedTuple):
         darknet_weights: Its published darknet file.
         cost: Its compute time per pixel, relative to a ResNet.
         finetune: Its fine-tuning defaults.
+        parts: Other backbones that it holds, by the names of their submodules.
+        extends: The backbone whose feature maps are the first channels of its own.
     """
 
     hub_repository: str | None = None
@@ -49,11 +51,14 @@ class Backbone(NamedTuple):
     darknet_weights: DarknetWeights | None = None
     cost: float = 1.0
     finetune: FinetuneDefaults = FinetuneDefaults()
+    parts: Mapping[str, str] = {}
+    extends: str | None = None
 
 
 # The largest feature maps cost a CPU most, and need to change least.
 _RESNET_FINETUNE = FinetuneDefaults(frozen_on_cpu=("backbone/stem*", "backbone/stage1_*"))
 _DETR_FROZEN = (*_RESNET_FINETUNE.frozen_on_cpu, "backbone/*_norm")
+_FUSED_FROZEN = (*_DETR_FROZEN, "backbone/vit/stem*", "backbone/vit/block[1-6]")
 
 BACKBONES = {
     "detect.nets:VGG16": Backbone("timm/vgg16.tv_in1k", timm.convert_vgg16),
@@ -76,6 +81,13 @@ BACKBONES = {
         # A higher learning rate harms it, and training half of it doubles a step's cost.
         finetune=FinetuneDefaults(0.015, ("backbone",), ("backbone/stem*", "backbone/block[1-6]")),
     ),
+    "detect.nets:DetrDINOv2": Backbone(
+        "facebook/detr-resnet-50",
+        cost=3.4,
+        finetune=FinetuneDefaults(0.015, ("backbone",), _FUSED_FROZEN),
+        parts={"vit": "detect.nets:DINOv2"},
+        extends="detect.nets:DetrResNet50",
+    ),
     "detect.nets:darknet19": Backbone(
         darknet_weights=DarknetWeights("darknet19_448.conv.23", 79_327_104, "darknet19_imagenet")
     ),
@@ -92,9 +104,13 @@ def backbone_of(spec: Mapping[str, Any]) -> Backbone:
 
 def fetch_backbone(spec: Mapping[str, Any]) -> Arrays:
     """Returns the usual weights of a model's backbone, which must have a `hub_repository`."""
-    repository = backbone_of(spec).hub_repository
-    assert repository
-    return read_backbone(timm.download(repository), spec["backbone"])
+    backbone = backbone_of(spec)
+    assert backbone.hub_repository
+    arrays = dict(read_backbone(timm.download(backbone.hub_repository), spec["backbone"]))
+    for name, fn in backbone.parts.items():
+        part = fetch_backbone({"backbone": {"fn": fn}})
+        arrays |= {path.replace("/backbone/", f"/backbone/{name}/"): x for path, x in part.items()}
+    return arrays
 
 
 def read_backbone(path: Path, config: Mapping[str, Any]) -> Arrays:

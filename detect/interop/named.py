@@ -1,7 +1,6 @@
 """Our own trained detectors. Their backbones are on the hub, and the rest is in the package."""
 
 import zlib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,11 @@ import platformdirs
 
 from detect.common import pytrees
 from detect.common.gcs import Location
-from detect.interop.backbones import fetch_backbone
-from detect.models import store
+from detect.interop.backbones import backbone_of, fetch_backbone
+from detect.models import build, store
+from detect.models.spec import Spec, variable_shapes
 from detect.models.store import SavedModel
+from detect.models.transfer import PretrainedWeights
 
 FOLDER = Path(__file__).parents[1] / "weights"
 NETWORK_KEYS = ("fn", "backbone", "filters")
@@ -23,21 +24,29 @@ def names() -> list[str]:
     return sorted(file.parent.name for file in FOLDER.glob(f"*/{store.SPEC_FILE}"))
 
 
-def with_network_of(spec: Mapping[str, Any]) -> str | None:
-    """Returns the name of the shipped detector that has the same layers as a spec, if any has."""
+def start_for(spec: Spec) -> PretrainedWeights | None:
+    """Returns a whole network's first weights, if a shipped detector has its layers.
+
+    The network may lack a level, or have a backbone that extends the detector's. Further channels
+    start with zero weights, so it begins by computing what the detector does.
+    """
+    backbone = spec.get("backbone", {})
+    network = spec | {
+        "backbone": backbone | {"fn": backbone_of(spec).extends or backbone.get("fn")}
+    }
     for name in names():
-        shipped = store.load(FOLDER / name).spec
-        if all(shipped.get(key) == spec.get(key) for key in NETWORK_KEYS):
-            return name
+        shipped = store.load(FOLDER / name)
+        if all(shipped.spec[key] == network.get(key) for key in NETWORK_KEYS):
+            shapes, arrays = pytrees.flatten(variable_shapes(build(**spec))), {}
+            for path, array in _with_backbone(shipped, spec).items():
+                if path in shapes and array.ndim == 4:
+                    extra = shapes[path].shape[2] - array.shape[2]
+                    arrays[path] = np.pad(array, [(0, 0), (0, 0), (0, extra), (0, 0)])
+                elif path in shapes:
+                    arrays[path] = array
+            outputs = build(**shipped.spec).class_outputs
+            return PretrainedWeights(name, arrays, shipped.spec["classes"], outputs)
     return None
-
-
-def read(name: str) -> SavedModel:
-    """Returns a shipped detector, whole. It fetches the backbone unless that is cached."""
-    shipped = store.load(FOLDER / name)
-    arrays = {path: x.astype(np.float32) for path, x in shipped.arrays.items()}
-    tree = pytrees.unflatten({**fetch_backbone(shipped.spec), **arrays})
-    return SavedModel(shipped.spec, tree["params"], tree["stats"])
 
 
 def locate(model: Location) -> Location:
@@ -47,8 +56,9 @@ def locate(model: Location) -> Location:
     checksum = zlib.crc32((FOLDER / str(model) / store.WEIGHTS_FILE).read_bytes())
     folder = platformdirs.user_cache_path("detect", appauthor=False) / f"{model}-{checksum:08x}"
     if not (folder / store.SPEC_FILE).exists():
-        whole = read(str(model))
-        store.save(folder, whole.spec, *whole.weights)
+        shipped = store.load(FOLDER / str(model))
+        whole = pytrees.unflatten(_with_backbone(shipped, shipped.spec))
+        store.save(folder, shipped.spec, whole["params"], whole["stats"])
     return folder
 
 
@@ -62,3 +72,8 @@ def ship(saved: SavedModel, folder: Path) -> None:
         return pytrees.unflatten(leaves | kernels)
 
     store.save(folder, saved.spec, *map(shrink, saved.weights), partial=True)
+
+
+def _with_backbone(shipped: SavedModel, spec: Spec) -> dict[str, np.ndarray]:
+    arrays = {path: array.astype(np.float32) for path, array in shipped.arrays.items()}
+    return {**fetch_backbone(spec), **arrays}

@@ -10,6 +10,7 @@ from detect.nets.darknet_zoo import (
     yolov1_head,
     yolov2_head,
 )
+from detect.nets.fused import DetrDINOv2
 from detect.nets.network import Network
 from detect.nets.pyramid import CellHead, FeaturePyramid
 from detect.nets.resnet import DetrResNet50, ResNet18, ResNet50
@@ -23,6 +24,7 @@ __all__ = [
     "DINOv2",
     "Darknet",
     "DarknetHead",
+    "DetrDINOv2",
     "DetrResNet50",
     "FeaturePyramid",
     "Network",

@@ -52,7 +52,8 @@ class Record:
     def progress(self) -> str:
         """The number of steps done, as text."""
         steps, done = self.settings["train.steps"], self.log[-1]["step"] if self.log else 0
-        return f"{done:,} of {steps:,}" if self.final_scores is None else f"{steps:,}"
+        is_whole = self.final_scores is not None and not (self.log and done < steps)
+        return f"{steps:,}" if is_whole else f"{done:,} of {steps:,}"
 
     def series(self, key: str) -> tuple[list[int], list[float | None]]:
         """Returns the steps at which `key` was logged, and its values there."""

@@ -9,7 +9,7 @@ import tempfile
 import time
 
 from detect.engine.checkpoints import saved_steps
-from tests.helpers import ROOT, TINY, flags
+from tests.helpers import ROOT, TINY, TINY_FINETUNE, flags
 
 SHORT = {
     "train.steps": 10,
@@ -24,9 +24,11 @@ SHORT |= {
 }
 MULTI_SCALE = {key: value for key, value in TINY.items() if "priors" not in key}
 MULTI_SCALE |= {"model.head.filters": 8, "train.multi_scale": (1, 2), "seed": 1}
+STORED_MOSAICS = {"augment.num_images": 4, "train.freeze": "backbone", "train.repeats": 2}
 MODELS = {
     "ssd": ["--config=demo", *flags(TINY | SHORT)],
     "yolov2": ["--config=yolov2_demo", *flags(MULTI_SCALE | SHORT)],
+    "anchor_free": flags(TINY_FINETUNE | STORED_MOSAICS | SHORT),
 }
 PATIENCE = 600
 
