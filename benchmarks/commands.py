@@ -2,7 +2,7 @@
 
 import photos
 from harness import Row, attempt, part
-from training import train
+from training import PYRAMID_HEAD, train
 
 
 def timed(bench, work, *words, repeats=2):
@@ -23,16 +23,16 @@ def on_data(bench):
 
 
 def on_a_model(bench):
-    changes = {"model.image_size": 224, "model.stride": 16}
+    changes = {"model.image_size": 224, "model.stride": 16} | PYRAMID_HEAD
     data = photos.with_splits(bench.scratch, 100)  # None of the images that are scored below.
-    run = attempt(train, bench, "finetune", 8, changes, data=data, steps=2)
+    run = attempt(train, bench, "yolov2_quick", 8, changes, data=data, steps=2)
     if isinstance(run, str):
         yield Row("The commands on a model", "s", run)
         return
     model = part(run, "workdir")
     for count in bench.pick((100, 20_000), (10, 500)):
         data = photos.with_boxes(bench.scratch, count)
-        work = f"`detect eval` of `finetune` at 224, {count:,} images"
+        work = f"`detect eval` of a YOLOv2 on ResNet-18 at 224, {count:,} images"
         yield timed(bench, work, "eval", model, f"--data={data}")
     yield timed(bench, "`detect report`", "report", model)
     for format_ in ("onnx", "stablehlo"):

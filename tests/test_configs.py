@@ -194,6 +194,7 @@ def test_following_a_yolov2_takes_its_loss_and_whole_images(centres, loss, photo
         ("finetune", [(3000, 4000)], (900, 1000), [288, 384], [288, 320], 16),  # Large ones.
         ("finetune", [(480, 640), (640, 480)], (20, 470), [640, 640], [480, 480], 8),  # Both.
         ("finetune", [(200, 416)], (20, 20), [224, 416], [224, 320], 8),  # No more detail to show.
+        ("finetune", [(3000, 4000)], (62, 200), [768, 1024], [320, 320], 8),  # They would vanish.
         ("finetune_small", [(512, 640)], (14, 90), [384, 480], [320, 320], 8),
     ],
 )

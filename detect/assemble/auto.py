@@ -38,6 +38,7 @@ class Budget(NamedTuple):
     """How much training a machine can afford."""
 
     image_sizes: tuple[int, int]  # The least and the greatest side.
+    crop: int  # The least side of a training crop.
     batch_size: int
     epochs: int
     min_steps: int
@@ -72,7 +73,7 @@ def resolve(config: Config, run_data: RunData, start: Start | None = None) -> Co
         "model.image_size": lambda: sizes.image_size(config, samples, budget.image_sizes),
         "model.stride": lambda: sizes.stride(samples, model["image_size"]),
         "model.head.finest": lambda: model["stride"],
-        "train.crop_size": lambda: sizes.crop_size(config, samples) if stores_features else [],
+        "train.crop_size": lambda: sizes.crop_size(config, samples, budget.crop),
         "augment.image_size": lambda: model["image_size"],
         "augment.num_images": lambda: 4 if devices.is_accelerator() else 1,
         "train.repeats": lambda: REPEATS if stores_features else 1,
@@ -80,7 +81,7 @@ def resolve(config: Config, run_data: RunData, start: Start | None = None) -> Co
         "train.freeze": lambda: ["backbone"] if stores_features else list(frozen),
         "train.backbone_rate": lambda: finetune.learning_rate_factor,
         "train.init_rate": lambda: INIT_RATE if knows_classes else 1.0,
-        "data.canvas": lambda: round(CANVAS_OVER_INPUT * _longest_side(config)),
+        "data.canvas": lambda: _canvas(config),
         "data.max_boxes": lambda: _max_boxes(samples),
         "eval.metric": lambda: "top1" if label_only else run_data.first_source.default_metric,
     }
@@ -127,16 +128,19 @@ def _wants_bfloat16_products() -> bool:
     return not devices.is_accelerator() and devices.has_fast_bfloat16()
 
 
-def _longest_side(config: Config) -> int:
-    return max(map(max, [as_size(config["model"]["image_size"]), *training_sizes(config)]))
+def _canvas(config: Config) -> int:
+    augment = config["augment"]
+    if "scales" in augment and augment.get("image_size"):  # Its largest zoom is known.
+        return round(max(augment["scales"]) * max(as_size(augment["image_size"])))
+    return round(CANVAS_OVER_INPUT * max(map(max, training_sizes(config))))
 
 
 def _budget(stores_features: bool) -> Budget:
     if not devices.is_accelerator():
         sides = (384, 640) if stores_features else (224, 384)
-        return Budget(sides, batch_size=8, epochs=20, min_steps=300, max_pixels=3.5e8)
+        return Budget(sides, 320, batch_size=8, epochs=20, min_steps=300, max_pixels=3.5e8)
     count = jax.device_count()
-    return Budget((416, 640), 32 * count, epochs=60, min_steps=1000, max_pixels=4e10 * count)
+    return Budget((416, 640), 640, 32 * count, epochs=60, min_steps=1000, max_pixels=4e10 * count)
 
 
 def _require_suitable_labels(config: Config, label_only: bool) -> None:

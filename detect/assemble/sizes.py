@@ -10,9 +10,9 @@ from detect.structures import as_size
 MULTIPLE = 32
 SMALL_OBJECT_PIXELS = 40
 """The input is made large enough to give the median object of the smallest class this side."""
+LEAST_OBJECT_PIXELS, MAX_SIDE = 16, 1280
 FINE_GRID_BELOW = 48
 """Objects with a smaller side than this need a grid at stride 8."""
-MIN_CROP = 320
 SHAPES_COVERED = 0.95
 """A letterboxed input is as narrow as it can be without shrinking more than the rest of images."""
 OBJECTS_COVERED = 0.9
@@ -20,10 +20,17 @@ OBJECTS_COVERED = 0.9
 
 
 def image_size(config: Config, samples: Samples, sides: tuple[int, int]) -> int | list[int]:
-    """Returns a side within `sides` or, if images keep their shape, a rectangle that suits them."""
+    """Returns a side or, if images keep their shape, a rectangle that suits them.
+
+    The long side is within `sides`, unless objects would vanish and training takes crops, whose
+    cost does not grow with the input.
+    """
     # Enlarging the images beyond their own size would show nothing new.
     native = float(np.median(samples.sizes.max(axis=1)))
-    wanted = np.clip(min(SMALL_OBJECT_PIXELS / _small_object_side(samples), native), *sides)
+    small = _small_object_side(samples)
+    wanted = np.clip(min(SMALL_OBJECT_PIXELS / small, native), *sides)
+    if config["train"]["crop_size"] != []:
+        wanted = max(wanted, min(LEAST_OBJECT_PIXELS / small, native, MAX_SIDE))
     side = MULTIPLE * max(round(wanted * config["data"]["resolution"] / MULTIPLE), 1)
     if config["model"]["resize"].get("mode") != "letterbox":
         return side
@@ -31,12 +38,12 @@ def image_size(config: Config, samples: Samples, sides: tuple[int, int]) -> int 
     return _round_up(side * np.quantile(shapes, SHAPES_COVERED, axis=0, method="higher"))
 
 
-def crop_size(config: Config, samples: Samples) -> list[int]:
-    """Returns the smallest (height, width) in which the largest class's objects are seen whole."""
+def crop_size(config: Config, samples: Samples, least: int) -> list[int]:
+    """Returns the smallest (height, width), from `least` up, that shows most objects whole."""
     samples, whole = without_ignored(samples), np.array(as_size(config["model"]["image_size"]))
     zoom = (whole / samples.sizes).min(axis=1, keepdims=True)[samples.rows]
     sides = (samples.boxes[:, 2:] - samples.boxes[:, :2])[:, ::-1] * zoom
-    crop = np.full(2, MIN_CROP)
+    crop = np.full(2, least)
     for label in np.unique(samples.labels):
         usual = np.quantile(sides[samples.labels == label], OBJECTS_COVERED, axis=0)
         crop = np.maximum(crop, usual)

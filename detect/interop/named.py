@@ -30,20 +30,16 @@ def start_for(spec: Spec) -> PretrainedWeights | None:
     The network may lack a level, or have a backbone that extends the detector's. Further channels
     start with zero weights, so it begins by computing what the detector does.
     """
-    backbone = spec.get("backbone", {})
-    network = spec | {
-        "backbone": backbone | {"fn": backbone_of(spec).extends or backbone.get("fn")}
-    }
+    network = spec
+    if base := backbone_of(spec).extends:
+        network = spec | {"backbone": spec["backbone"] | {"fn": base}}
     for name in names():
         shipped = store.load(FOLDER / name)
         if all(shipped.spec[key] == network.get(key) for key in NETWORK_KEYS):
-            shapes, arrays = pytrees.flatten(variable_shapes(build(**spec))), {}
-            for path, array in _with_backbone(shipped, spec).items():
-                if path in shapes and array.ndim == 4:
-                    extra = shapes[path].shape[2] - array.shape[2]
-                    arrays[path] = np.pad(array, [(0, 0), (0, 0), (0, extra), (0, 0)])
-                elif path in shapes:
-                    arrays[path] = array
+            arrays, wanted = _with_backbone(shipped, spec), variable_shapes(build(**spec))
+            arrays = {
+                path: _widen(arrays[path], x.shape) for path, x in pytrees.flatten(wanted).items()
+            }
             outputs = build(**shipped.spec).class_outputs
             return PretrainedWeights(name, arrays, shipped.spec["classes"], outputs)
     return None
@@ -72,6 +68,13 @@ def ship(saved: SavedModel, folder: Path) -> None:
         return pytrees.unflatten(leaves | kernels)
 
     store.save(folder, saved.spec, *map(shrink, saved.weights), partial=True)
+
+
+def _widen(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Pads a convolution's kernel with input channels of zeros. Other arrays stay as they are."""
+    if array.ndim != 4:
+        return array
+    return np.pad(array, [(0, 0), (0, 0), (0, shape[2] - array.shape[2]), (0, 0)])
 
 
 def _with_backbone(shipped: SavedModel, spec: Spec) -> dict[str, np.ndarray]:

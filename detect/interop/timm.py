@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import platformdirs
 
 from detect.errors import UserError
 from detect.nets.vit import PATCH, POSITIONS
@@ -30,7 +31,10 @@ DINOV2_LAYERS = {
 
 
 def download(repository: str) -> Path:
-    """Returns the path of the repository's weights, downloading them unless they are cached."""
+    """Returns the path of the repository's weights, downloading them unless they are at hand."""
+    own = platformdirs.user_cache_path("detect", appauthor=False) / repository / "model.safetensors"
+    if own.is_file():
+        return own
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
@@ -41,8 +45,8 @@ def download(repository: str) -> Path:
     except Exception as error:  # The hub's client passes on the errors of whichever HTTP library.
         raise UserError(
             f"Cannot fetch the pretrained weights {repository} ({type(error).__name__}). Download "
-            f"model.safetensors from https://huggingface.co/{repository} on any machine and pass "
-            "--config.pretrained=FILE."
+            f"model.safetensors from https://huggingface.co/{repository} on any machine, and save "
+            f"it as {own}."
         ) from error
 
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import cv2
 import jax
 import numpy as np
@@ -7,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from detect import UserError, data, nets
 from detect.common import pytrees
-from detect.interop.backbones import BACKBONES, read_backbone
+from detect.interop import timm
+from detect.interop.backbones import BACKBONES, fetch_backbone, read_backbone
 from detect.models import build
 from detect.models.spec import variable_shapes
 from tests.helpers import spec_of
@@ -16,14 +19,23 @@ from tests.oracles import vit
 
 @pytest.mark.parametrize("backbone", [x for x in BACKBONES if BACKBONES[x].hub_repository])
 def test_the_hubs_weights_fill_their_backbone(backbone, from_hub):
-    model = build(
-        **spec_of("yolov2_quick", 1, {"model.backbone.fn": backbone, "model.anchors": [(9, 9)]})
-    )
-    expected = pytrees.flatten(variable_shapes(model))
-    arrays = read_backbone(from_hub(BACKBONES[backbone].hub_repository), {})
+    spec = spec_of("yolov2_quick", 1, {"model.backbone.fn": backbone, "model.anchors": [(9, 9)]})
+    expected = pytrees.flatten(variable_shapes(build(**spec)))
+    from_hub(BACKBONES[backbone].hub_repository)
+    arrays = fetch_backbone(spec)
     assert {path: x.shape for path, x in arrays.items()} == {
         path: x.shape for path, x in expected.items() if "/backbone/" in path
     }
+
+
+def test_without_a_network_the_message_says_where_the_file_goes(new_machine, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: 1 / 0)
+    with pytest.raises(UserError, match="save it as") as refused:
+        timm.download("someone/absent")
+    path = Path(str(refused.value).partition("save it as ")[2].removesuffix("."))
+    path.parent.mkdir(parents=True)
+    path.touch()
+    assert timm.download("someone/absent") == path
 
 
 def test_vgg_is_decimated(from_hub):
