@@ -29,6 +29,6 @@ def run(args: Namespace) -> Outcome:
     text = (
         f"{summary(finished)}\nImages that it has not seen are in {folder}, with its boxes.\n\n"
         "To train on your own labelled photographs:\n"
-        "  detect train --config=finetune --data=FOLDER --workdir=runs/mine"
+        "  detect train --data=FOLDER --workdir=runs/mine"
     )
     return Outcome(finished.scores, text)

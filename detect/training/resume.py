@@ -50,7 +50,9 @@ def make_request(
         source = DEFAULT_CONFIG
     if source is None:
         if record is None:
-            raise UserError(f"There is no run to resume in {run.location}. Name some --data.")
+            raise UserError(
+                f"There is no run to resume in {run.location}. Start one with --data=DIR."
+            )
         start, template = record.requested, record.template
         named = []
     else:

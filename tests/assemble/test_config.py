@@ -24,9 +24,10 @@ def test_defaults_are_written_out():
 
 
 def test_functions_that_are_defaults_are_written_out_too():
-    matcher = load_config("finetune")["loss"]["matcher"]
+    iou_loss = {"loss.fn": "detect.losses:iou_loss"}
+    matcher = load_config("yolov2_quick", iou_loss)["loss"]["matcher"]
     assert matcher == {"fn": "detect.ops:match_nearest", **ops.match_nearest.__kwdefaults__}
-    other = load_config("finetune", {"loss.matcher.fn": "detect.ops:match_best"})
+    other = load_config("yolov2_quick", iou_loss | {"loss.matcher.fn": "detect.ops:match_best"})
     assert other["loss"]["matcher"] == {"fn": "detect.ops:match_best", "threshold": 0.5}
     model = load_config("demo", {"model.fn": "detect.models:yolov2"})["model"]
     assert model["head"]["fn"] == "detect.nets:yolov2_head" and model["head"]["filters"] == 1024
@@ -40,7 +41,7 @@ def test_a_complete_config_is_strict_json_and_omits_what_its_family_supplies(nam
 
 
 def test_the_table_of_keys_names_only_keys_that_exist():
-    assert KEYS.keys() <= flatten(load_config("yolov2_quick")).keys()
+    assert KEYS.keys() <= {*flatten(load_config("yolov2_quick")), *flatten(load_config("finetune"))}
 
 
 @pytest.mark.parametrize(

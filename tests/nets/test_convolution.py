@@ -1,10 +1,12 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from detect.engine import devices
 from detect.nets import convolution
 from tests.nets.test_layers import value_and_pullback
 
@@ -72,3 +74,16 @@ def test_only_large_ordinary_layers_on_a_cpu_leave_xlas_convolution(monkeypatch)
     assert is_xlas(dtype="bfloat16") and is_xlas(*jax.export.symbolic_shape("batch"))
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     assert is_xlas()
+
+
+def test_bfloat16_products_round_their_inputs_in_both_directions():
+    rng = np.random.default_rng(0)
+    x, kernel, cotangent = (rng.random(s, "f") for s in [(1, 3, 4, 8), (1, 1, 8, 5), (1, 3, 4, 5)])
+    with devices.matmul_precision("bfloat16_products"):
+        y, backward = jax.vjp(lambda *pair: convolution.im2col_conv(*pair, 1, 0), x, kernel)
+        results = y, *backward(cotangent)
+    a, b, g = (np.float32(one.astype(jnp.bfloat16)) for one in (x, kernel[0, 0], cotangent))
+    expected = a @ b, g @ b.T, np.einsum("nhwc,nhwf->cf", a, g)[None, None]
+    for result, wanted in zip(results, expected, strict=True):
+        assert_allclose(result, wanted, rtol=1e-5, strict=True)
+    assert np.abs(y - x @ kernel[0, 0]).max() > 1e-3

@@ -50,7 +50,9 @@ def test_siblings_sum_to_their_parent(case):
     )
     sums = np.bincount(tree.parents + 1, probabilities, tree.size + 1)
     inner = np.unique(tree.parents)
-    assert_allclose(sums[inner + 1], np.append(probabilities, 1)[inner], rtol=1e-4, atol=1e-30)
+    assert_allclose(
+        sums[inner + 1], np.append(probabilities, np.float64(1))[inner], rtol=1e-4, atol=1e-30
+    )
 
 
 def test_only_groups_on_the_path_get_a_gradient(case):

@@ -43,6 +43,7 @@ def test_each_view_is_repeated_within_its_round():
     assert len({tuple(epoch) for epoch in drawn.reshape(-1, 6) % 6}) > 3
 
 
+@pytest.mark.slow
 def test_the_loss_on_features_is_that_on_their_images(parts):
     config, images, weights = parts
     stored = StoredFeatures(config, images, weights).task(3)  # One round, of the first batch.
@@ -73,6 +74,7 @@ def test_the_backbone_runs_once_for_each_view_within_the_memory_limit(parts, mon
     assert len(kept) == 10 + 1  # The one more gave the size.
 
 
+@pytest.mark.slow
 def test_a_run_resumes_to_the_bit_and_keeps_its_backbone(photos, demo_model, tmp_path):
     changes = STORED | {"pretrained": demo_model, "train.steps": 6, "train.checkpoint_every": 3}
     changes |= {"model.backbone.filters": (16, 32, 48, 64), "data.val_split": "none"}

@@ -40,6 +40,7 @@ def test_five_minutes_of_half_second_steps(overrides, overhead, validation, step
     assert (train["steps"], train["eval_every"]) == (steps, eval_every)
 
 
+@pytest.mark.slow
 def test_minutes_are_timed_once_and_more_of_them_extend_the_run(photos, tmp_path, monkeypatch):
     timed, measure = [], timing.seconds_per_step
     monkeypatch.setattr(timing, "seconds_per_step", lambda *x: timed.append(measure(*x)) or 1800)

@@ -15,6 +15,7 @@ from tests.helpers import TINY, python
 SCRIPT = """
 import io, json, logging, os, signal, sys
 import cv2, jax, detect
+import flax.linen  # On jax 0.12, its first import makes every jitted function trace again.
 
 def state():
     return {

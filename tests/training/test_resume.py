@@ -83,8 +83,8 @@ def test_a_file_outlives_a_change_of_its_shipped_base_but_not_of_itself(
     assert "seed: 0 -> 2" in refusal(*command)
 
 
-def test_a_folder_with_no_run_needs_a_config(tmp_path):
-    assert "--config" in refusal("train", f"--workdir={tmp_path}")
+def test_a_folder_with_no_run_needs_data(tmp_path):
+    assert "--data" in refusal("train", f"--workdir={tmp_path}")
 
 
 @pytest.mark.parametrize("part", [(), ("requested",), ("template", "config")])

@@ -74,7 +74,7 @@ def _ending(spec: Spec) -> tuple[str, dict[str, Any]]:
 
 def _single_table(model: Model) -> Rows:
     """Joins the backbone and the head into one table, in which every route counts back."""
-    backbone, head = model.network
+    backbone, head = model.network.backbone, model.network.head
     names = layer_names(model)
     rows: Rows = list(zip(backbone.layers, names, strict=False))
     last_at = {stride: index for index, stride in enumerate(tables.strides(backbone.layers))}
