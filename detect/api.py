@@ -87,7 +87,7 @@ def train(
         distributed: Whether to look for the other hosts of a TPU pod or a Slurm job.
         trust: Modules outside `detect` that the stored config may import.
     """
-    given = {
+    given: dict[str, Any] = {
         "data.sources": _as_list(data),
         "data.label_sources": _as_list(label_data),
         "data.tree": tree,

@@ -102,7 +102,7 @@ def _cache_compilations() -> None:
     import jax
     import platformdirs
 
-    if jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+    if jax.config.jax_compilation_cache_dir:
         return
     folder = platformdirs.user_cache_path("detect", appauthor=False) / "compiled"
     try:

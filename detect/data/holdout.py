@@ -173,7 +173,7 @@ def _hold_out(
     # Groups that cannot be used count too, or a few new images among old ones would all be taken.
     target, least = (max(round(share * count), 1) for count in (len(groups), sizes[usable].sum()))
     taken, passed, count = np.zeros(len(sizes), bool), 0, 0
-    for group in order:
+    for group in order.tolist():
         if passed >= target and count >= least:
             break
         if not usable[group]:

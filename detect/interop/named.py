@@ -67,7 +67,7 @@ def ship(saved: SavedModel, folder: Path) -> None:
         kernels = {path: x.astype(np.float16) for path, x in leaves.items() if x.ndim > 1}
         return pytrees.unflatten(leaves | kernels)
 
-    store.save(folder, saved.spec, *map(shrink, saved.weights), partial=True)
+    store.save(folder, saved.spec, shrink(saved.params), shrink(saved.stats), partial=True)
 
 
 def _widen(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

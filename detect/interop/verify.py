@@ -41,7 +41,7 @@ def differences(
     if nms["max_candidates"] and nms["max_candidates"] < len(scores):
         min_scores = np.maximum(min_scores, np.sort(scores, axis=0)[-nms["max_candidates"]])
 
-    def margin(box: np.ndarray, score: float, label: int) -> float:
+    def margin(box: Any, score: Any, label: Any) -> float:
         """Returns how far the matching candidate is above its minimum score, or -inf for none."""
         rows = _close(boxes, box)
         alike = (labels[rows] == label) & (np.abs(scores[rows] - score) <= slack)
@@ -76,9 +76,9 @@ def _as_table(boxes: Any, scores: Any, labels: Any) -> tuple[np.ndarray, np.ndar
     return boxes, scores, np.broadcast_to(labels, scores.shape)
 
 
-def _close(boxes: Any, box: np.ndarray) -> np.ndarray:
+def _close(boxes: Any, box: Any) -> np.ndarray:
     return (np.abs(boxes - box) <= TOLERANCE * max(np.abs(box).max(), 1)).all(axis=1)
 
 
-def _describe(box: np.ndarray, score: float, label: int) -> str:
+def _describe(box: Any, score: Any, label: Any) -> str:
     return f"class {label} at {box.astype(float).round(4).tolist()} with score {score:.4g}"

@@ -125,7 +125,7 @@ class Diagnosis:
         def mean_ap(labels: np.ndarray, correct: np.ndarray, remaining: np.ndarray) -> float:
             total = sum(average(*curve) for _, *curve in voc.pr_curves(labels, correct, remaining))
             emptied = (remaining < counts.clip(max=1)).sum()  # These classes count as AP 1.
-            return float(total + emptied) / max((counts > 0).sum(), 1)
+            return float(total + emptied) / max(int((counts > 0).sum()), 1)
 
         after, missed = {}, self.undetected
         for error in ERROR_TYPES:

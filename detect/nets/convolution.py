@@ -77,7 +77,7 @@ def im2col_conv(
         x = jnp.concatenate(_taps(x, axis, size, stride, padding), axis=-1)
     kernel = kernel.reshape(-1, kernel.shape[-1])
     # XLA ignores this setting on a CPU.
-    if jax.config.jax_default_matmul_precision == "bfloat16":  # type: ignore[attr-defined]
+    if jax.config.jax_default_matmul_precision == "bfloat16":
         return bfloat16_product(lax.collapse(x, 0, 3), kernel).reshape(*x.shape[:3], -1)
     return x @ kernel
 

@@ -141,8 +141,8 @@ class CellHead(nn.Module):
         samples = jax.vmap(lambda x, boxes: ops.sample_boxes(x, boxes, EDGE_GRID))(edges, boxes)
         sides = boxes[..., 2:] - boxes[..., :2]
         log_size = jnp.log(sides * np.float32(edges.shape[2:0:-1]) / 8 + 0.05)
-        x = [samples.reshape(*boxes.shape[:2], -1), log_size.astype(edges.dtype)]
-        x = nn.Dense(self.refine_units, dtype=edges.dtype, name="refine")(jnp.concatenate(x, -1))
+        x = jnp.dstack([samples.reshape(*boxes.shape[:2], -1), log_size.astype(edges.dtype)])
+        x = nn.Dense(self.refine_units, dtype=edges.dtype, name="refine")(x)
         shifts = _output(nn.relu(x), 4, "shifts")
         return boxes + 0.1 * shifts * jnp.concatenate([sides, sides], axis=-1)
 

@@ -77,7 +77,7 @@ def _analyse_classifier(samples: Samples, results: Results) -> Analysis:
         classes=list(samples.classes),
         pictures=len(samples),
         confusions=count_pairs(true, predicted).tolist(),
-        worst=[scene for row in most_confident if (scene := show(row))],
+        worst=[scene for row in most_confident.tolist() if (scene := show(row))],
     )
 
 
@@ -105,11 +105,12 @@ def _worst_images(samples: Samples, kept: Diagnosis) -> list[Scene]:
         size = samples.sizes[row, [1, 0, 1, 0]]
         true = [truth_mark(box, size) for box in range(*samples.offsets[row : row + 2])]
         detected = [detection_mark(i, size) for i in np.flatnonzero(results.rows == row).tolist()]
-        verdict = f"{missed[row]} undetected, {pluralise(false_positives[row], 'false positive')}"
+        wrong = pluralise(int(false_positives[row]), "false positive")
+        verdict = f"{missed[row]} undetected, {wrong}"
         return scenes.sample_scene(samples, row, verdict, true, detected)
 
     errors = false_positives + missed
-    worst = np.argsort(-errors, kind="stable")[:MAX_WORST_IMAGES]
+    worst = np.argsort(-errors, kind="stable")[:MAX_WORST_IMAGES].tolist()
     return [scene for row in worst if errors[row] and (scene := show(row))]
 
 

@@ -86,7 +86,7 @@ def histogram(title: str, values: np.ndarray, x_label: str, x: Axis | None = Non
     bins = next(n for n in range(50, 0, -1) if span % n == 0) if integers else 40
     # The nudge keeps a value on the edge of a bin from being rounded into the one before.
     counts = np.bincount(np.minimum(x.place(values, 0, bins) + 1e-9, bins - 1).astype(int))
-    y, width = Axis.around([max(counts.max(), 5)]), (RIGHT - LEFT) / bins
+    y, width = Axis.around([max(int(counts.max()), 5)]), (RIGHT - LEFT) / bins
     bars = []
     for index, top in enumerate(y.place(counts, BOTTOM, TOP)):
         if counts[index]:

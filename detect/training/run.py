@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -89,7 +89,7 @@ def train(request: Request, run: RunDirectory) -> tuple[Config, dict[str, Any]]:
 
         # Both of these compile, which can overlap with compiling the training step.
         with ThreadPoolExecutor(2) as background, explaining_memory(on_images, plan):
-            compiling = []
+            compiling: list[Future] = []
             if samples := splits.validation or splits.test:
                 compiling.append(background.submit(evaluator.compile, samples))
             if hosts.is_leader():

@@ -82,7 +82,7 @@ def _overlaps(splits: Mapping[str, Samples]) -> list[Report]:
             twins = np.where(by_pixels >= 0, by_pixels, twins)
         if len(rows := np.flatnonzero(twins >= 0)):
             names = second.pictures or second.ids
-            examples = [str(names[row]) for row in rows[:MAX_EXAMPLES]]
+            examples = [str(names[row]) for row in rows[:MAX_EXAMPLES].tolist()]
             overlaps.append({"splits": list(pair), "images": len(rows), "examples": examples})
     return overlaps
 

@@ -103,7 +103,7 @@ def read_weights(
                         "belongs to another file."
                     )
                 file_shape = [shapes[name][axis] for axis in axes]
-                arrays[name] = values.reshape(file_shape).transpose(np.argsort(axes))
+                arrays[name] = values.reshape(file_shape).transpose(np.argsort(axes).tolist())
     return arrays
 
 
