@@ -174,12 +174,13 @@ def _hold_out(
     target, least = (max(round(share * count), 1) for count in (len(groups), sizes[usable].sum()))
     taken, passed, count = np.zeros(len(sizes), bool), 0, 0
     for group in order.tolist():
+        size = int(sizes[group])
         if passed >= target and count >= least:
             break
         if not usable[group]:
-            passed += sizes[group]
-        elif count + sizes[group] <= min(1.5 * target, len(groups) - 1):
-            taken[group], passed, count = True, passed + sizes[group], count + sizes[group]
+            passed += size
+        elif count + size <= min(1.5 * target, len(groups) - 1):
+            taken[group], passed, count = True, passed + size, count + size
     if count >= least / 2 or not (left := np.flatnonzero(usable & ~taken)).size:
         return taken[groups]
     smallest = left[sizes[left].argmin()]
