@@ -8,6 +8,7 @@ import pytest
 import detect
 from detect.assemble.config import load_config
 from detect.configs import shipped_configs
+from detect.interop.backbones import backbone_of
 from tests.compilation import repeat_first_weights
 from tests.helpers import read_metrics
 
@@ -32,12 +33,15 @@ def one_config_for_each_program():
 
 
 @pytest.mark.parametrize("name", one_config_for_each_program())
-def test_two_steps(name, photos, class_folders, tmp_path, monkeypatch):
+def test_two_steps(name, photos, class_folders, from_hub, tmp_path, monkeypatch):
     repeat_first_weights(monkeypatch)
     config = load_config(name)
     overrides = {"pretrained": "none", "model.image_size": 64, "train.multi_scale": ()}
     overrides |= {"train.steps": 2, "train.batch_size": 2, "train.log_every": 1}
     overrides |= {"data.label_share": 0.5, "data.val_split": "none", "data.test_split": "none"}
+    if name.startswith("finetune"):  # Its backbone stays frozen, so it must have learnt something.
+        from_hub(backbone_of(config["model"]).hub_repository)
+        del overrides["pretrained"]
     if config["model"]["fn"].endswith("yolo9000"):
         overrides |= {"data.tree": "drawn:tree", "data.label_sources": [class_folders]}
     data = class_folders if config["model"]["fn"].endswith("classifier") else photos

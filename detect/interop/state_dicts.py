@@ -11,6 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from detect.errors import UserError
+from detect.interop import legacy_torch
 from detect.interop.extras import require
 
 SUFFIXES = (".safetensors", ".pth", ".pt", ".pth.tar", ".ckpt")
@@ -22,7 +23,10 @@ SAFE_TORCH = "2.10"
 
 def read_state_dict(path: Path) -> dict[str, np.ndarray]:
     """Reads a file's tensors as float32, by their names without DataParallel's prefix."""
-    state = _safetensors(path) if path.suffix.lower() == ".safetensors" else _pickled(path)
+    if path.suffix.lower() == ".safetensors":
+        state = _safetensors(path)
+    else:
+        state = _legacy(path) if legacy_torch.is_legacy(path) else _pickled(path)
     return {name.removeprefix("module."): np.asarray(x, np.float32) for name, x in state.items()}
 
 
@@ -49,11 +53,27 @@ def _pickled(path: Path) -> Mapping[str, Any]:
         with torch.serialization.safe_globals([argparse.Namespace]):
             state = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
-        raise UserError(
-            f"{path} is damaged, or holds objects that would run code when opened. Download it "
-            "again, or save the weights alone: torch.save(model.state_dict(), FILE)."
-        ) from error
+        raise _unreadable(path) from error
+    return {name: x.detach().float() for name, x in _tensors(state, torch.Tensor).items()}
+
+
+def _legacy(path: Path) -> Mapping[str, Any]:
+    try:
+        state, storages = legacy_torch.load(path)
+        return {name: x.array(storages) for name, x in _tensors(state, legacy_torch.Tensor).items()}
+    except Exception as error:  # A damaged pickle can raise almost any error.
+        raise _unreadable(path) from error
+
+
+def _tensors(state: Any, kind: type) -> dict[str, Any]:
     if not isinstance(state, Mapping):
         return {}
     state = next((state[key] for key in WRAPPERS if isinstance(state.get(key), Mapping)), state)
-    return {str(name): x.detach().float() for name, x in state.items() if torch.is_tensor(x)}
+    return {str(name): x for name, x in state.items() if isinstance(x, kind)}
+
+
+def _unreadable(path: Path) -> UserError:
+    return UserError(
+        f"{path} is damaged, or holds objects that would run code when opened. Download it "
+        "again, or save the weights alone: torch.save(model.state_dict(), FILE)."
+    )

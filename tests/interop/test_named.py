@@ -12,6 +12,7 @@ from detect.models import build, store
 from detect.models.spec import variable_shapes
 from detect.models.transfer import initialiser
 from tests.helpers import cli_json, spec_of
+from tests.oracles.boxes import iou
 
 CHOSEN = {"model.image_size": 64, "model.stride": 8}
 
@@ -40,7 +41,7 @@ def test_voc_finds_the_dog_and_exports(reference_data, from_hub, new_machine, tm
     from_hub("facebook/detr-resnet-50")
     prediction = detect.load("voc")(reference_data / "darknet/data/dog.jpg")
     assert {"dog", "bicycle", "car"} <= set(prediction.labels)
-    assert_allclose(prediction.boxes[prediction.labels.index("dog")], [130, 222, 315, 540], atol=25)
+    assert iou(prediction.boxes[prediction.labels.index("dog")], [130, 222, 315, 540]) > 0.75
     cli_json("export", "voc", "--format=onnx", f"--out={tmp_path / 'v.onnx'}", "--image-size=128")
 
 

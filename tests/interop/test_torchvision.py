@@ -72,6 +72,9 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
             return open, (str(tmp_path / "sprung"), "wb")
 
     torch.save({"model": Trap()}, tmp_path / "trap.pth")
+    torch.save({"model": Trap()}, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    torch.save({"a": torch.ones(99)}, tmp_path / "short.pth", _use_new_zipfile_serialization=False)
+    (tmp_path / "short.pth").write_bytes((tmp_path / "short.pth").read_bytes()[:-9])
     (tmp_path / "page.pth").write_text("<html>Sign in</html>", "utf-8")
     (tmp_path / "cut.pth").write_bytes((tmp_path / "trap.pth").read_bytes()[:100])
     (tmp_path / "empty.pth").touch()
@@ -81,11 +84,15 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
 
 
 def test_the_format_before_torch_1_6_is_read(tmp_path):
-    state = {"module.a": torch.nn.Parameter(torch.arange(3, dtype=torch.bfloat16))}
-    torch.save(state, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
-    assert_array_equal(
-        read_state_dict(tmp_path / "old.pth")["a"], np.arange(3, dtype="f"), strict=True
-    )
+    state = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 3), torch.nn.BatchNorm2d(3)).state_dict()
+    state["module.a"] = torch.nn.Parameter(torch.arange(3, dtype=torch.bfloat16))
+    state["view"] = state["0.weight"].permute(3, 1, 0, 2)[1:, :, ::2]
+    checkpoint = {"model": state, "args": argparse.Namespace(epochs=1)}
+    torch.save(checkpoint, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    arrays = read_state_dict(tmp_path / "old.pth")
+    for name, tensor in state.items():
+        expected = tensor.detach().float().numpy()
+        assert_array_equal(arrays[name.removeprefix("module.")], expected, strict=True)
 
 
 STAGES = {f"layer{stage}": 2 * 2**stage for stage in range(1, 5)}
