@@ -1,4 +1,4 @@
-"""`finetune` with a second backbone, for the best accuracy in half an hour.
+"""`finetune` with a second backbone, for half an hour, where accuracy matters most.
 
 detect train --config=finetune_best --data=FOLDER --workdir=runs/best
 """

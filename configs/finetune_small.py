@@ -1,4 +1,4 @@
-"""`finetune` for deployment: a model that takes a quarter of the time for an image.
+"""`finetune` for deployment: a smaller backbone and head, at a lower resolution.
 
 detect train --config=finetune_small --data=FOLDER --workdir=runs/small
 """
