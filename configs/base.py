@@ -54,6 +54,7 @@ def get_config() -> ConfigDict:
         average_decay=0.0,  # The decay of the weights' EMA. 0 is off.
         freeze=(),  # Such as ("backbone/conv1_*",).
         backbone_rate=None,  # A factor on the backbone's learning rate.
+        head_rate=None,  # The same for the neck and the head.
         init_rate=None,  # A factor on all learning rates, for a model that --init has trained.
         precision="auto",  # bfloat16 on accelerators, float32 on the CPU.
         platform=None,  # "cpu", "gpu" or "tpu" refuses any other.

@@ -28,14 +28,14 @@ RECIPE = {
     "augment.mosaic": 0.5,
     "augment.scales": (0.6, 1.25),
     "augment.focus": 0.5,
-    "optimizer.learning_rate": 3e-3,
+    "train.head_rate": 3.0,
     "train.freeze": ["backbone"],
     "train.crop_size": 352,
     "train.batch_size": 8,
-    "train.repeats": 7,
-    "train.epochs": 1,
+    "train.repeats": 3,
+    "train.epochs": 2,
     "train.average_decay": 0.995,
-    "train.eval_every": 1200,
+    "train.eval_every": 1440,
 }
 
 

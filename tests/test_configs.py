@@ -152,7 +152,9 @@ def test_a_pretrained_backbone_learns_slowly_in_any_config(
     monkeypatch.setattr(devices, "is_accelerator", lambda: accelerator)
     config = load_config(name, overrides | {"data.sources": [photos]})
     plan = assemble.build_plan(assemble.resolve(config, assemble.read_data(config)))
-    assert (plan.learning_rate_factors, plan.freeze) == ({"backbone": rate}, frozen)
+    factors = plan.learning_rate_factors
+    assert (factors.get("backbone", 1), plan.freeze) == (rate, frozen)
+    assert factors.get("head") == factors.get("neck") == (5 if frozen == ["backbone"] else None)
 
 
 def test_finetuning_follows_the_model_that_it_starts_from(photos, demo_model, tmp_path):

@@ -30,6 +30,8 @@ REPEATS = 5
 """How often stored features are used."""
 PIXELS_IN_A_STEP = 4 * 320**2
 """With stored features, larger crops come in smaller batches."""
+HEAD_RATE = 5.0
+"""With stored features there are few steps, and no pretrained backbone for large ones to harm."""
 INIT_RATE = 0.2
 """The factor on the learning rate of a model that has already learnt every class."""
 
@@ -80,6 +82,7 @@ def resolve(config: Config, run_data: RunData, start: Start | None = None) -> Co
         "train.batch_size": lambda: _batch_size(config, len(samples), budget),
         "train.freeze": lambda: ["backbone"] if stores_features else list(frozen),
         "train.backbone_rate": lambda: finetune.learning_rate_factor,
+        "train.head_rate": lambda: HEAD_RATE if stores_features else 1.0,
         "train.init_rate": lambda: INIT_RATE if knows_classes else 1.0,
         "data.canvas": lambda: _canvas(config),
         "data.max_boxes": lambda: _max_boxes(samples),

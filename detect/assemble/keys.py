@@ -116,6 +116,7 @@ KEYS = {
     "train.average_decay": Key(_FRACTION),
     "train.freeze": Key(syntax="names"),
     "train.backbone_rate": Key(_POSITIVE),
+    "train.head_rate": Key(_POSITIVE),
     "train.init_rate": Key(_POSITIVE),
     "train.platform": Key(syntax="text", may_change=True),
     "train.log_every": Key(_COUNT, may_change=True, counts_steps=True),

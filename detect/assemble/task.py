@@ -107,11 +107,13 @@ def build_plan(config: Config, evaluate_start: bool = False) -> Plan:
     """Builds the settings that the engine trains with."""
     section, schedule = config["train"], components.bind(config["schedule"])
     learning_rate = config["optimizer"]["learning_rate"] * (section["init_rate"] or 1)
+    factors = {"backbone": section["backbone_rate"], "neck": section["head_rate"]}
+    factors["head"] = factors["neck"]
     same_name = {field: section[field] for field in section.keys() & Plan.__annotations__.keys()}
     return Plan(
         optimizer=components.bind(config["optimizer"]),
         schedule=lambda step: learning_rate * schedule(step, section["steps"]),
-        learning_rate_factors={"backbone": factor} if (factor := section["backbone_rate"]) else {},
+        learning_rate_factors={part: x for part, x in factors.items() if x not in (None, 1)},
         seed=config["seed"],
         evaluate_start=evaluate_start,
         select_by="top1" if config["eval"]["metric"] == "top1" else "map",

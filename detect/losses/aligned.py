@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from detect import ops
+from detect.losses.entropy import cross_entropy
 from detect.structures import Loss, Targets
 
 Outputs = tuple[
@@ -27,13 +28,14 @@ def aligned_loss(
     matcher: Callable[..., tuple[Array, Array]] = ops.match_task_aligned,
     box_weight: float = 5.0,
     side_weight: float = 1.0,
+    softmax_weight: float = 2.0,
     refine_iou: float = 0.5,
     refine_limit: float = 4.0,
 ) -> Loss:
-    """Computes the class, box, side and refining losses of one image.
+    """Computes the class, softmax, box, side and refining losses of one image.
 
-    Each cell's class target is its quality from the matcher, under binary cross-entropy. The box
-    and side terms are weighted by that quality, and the count is the sum of the qualities.
+    Each cell's class target is its quality from the matcher, under binary cross-entropy. The
+    softmax, box and side terms are weighted by that quality, and the count is the sum of the qualities.
 
     Args:
         outputs: One image's.
@@ -43,6 +45,8 @@ def aligned_loss(
         box_weight: The weight of one minus the generalised IoU, of first and of refined boxes.
         side_weight: The weight of the distribution focal loss (Li et al., 2020): each side's
             cross-entropy with its true distance, averaged over the four.
+        softmax_weight: The weight of a positive cell's cross-entropy among the classes. It does
+            not depend on the score's level, so similar classes are told apart from the start.
         refine_iou: A refined box learns the object that its first box overlaps most, if by more
             than this. Its weight is that IoU.
         refine_limit: The weights of one object's refined boxes are scaled down to this sum.
@@ -67,6 +71,7 @@ def aligned_loss(
 
     terms = {
         "class_loss": (jax.nn.softplus(logits) - wanted * logits).sum(),
+        "softmax_loss": softmax_weight * (quality * cross_entropy(logits, labels)).sum(),
         "box_loss": box_weight * (quality * (1 - ops.generalised_iou(predicted, boxes))).sum(),
         "side_loss": side_weight * (quality * side_error).sum(),
         "refine_loss": box_weight * (weight * refine_error).sum(),

@@ -6,6 +6,8 @@ import numpy as np
 
 from tests.oracles.boxes import centre_form, iou
 
+WEIGHTED_TERMS = ("softmax_loss", "box_loss", "side_loss", "refine_loss")
+
 
 def cells(size, strides):
     height, width = size
@@ -74,9 +76,10 @@ def loss(outputs, boxes, labels, cells):
     logits, sides, best_cells, refined = outputs
     scores = 1 / (1 + np.exp(-np.float64(logits)))
     predicted = [decode(*pair) for pair in zip(sides, cells, strict=True)]
-    wanted, terms = np.zeros(logits.shape), {"box_loss": 0, "side_loss": 0, "refine_loss": 0}
+    wanted, terms = np.zeros(logits.shape), dict.fromkeys(WEIGHTED_TERMS, 0)
     for c, (b, quality) in assign(cells, predicted, scores, boxes, labels).items():
         wanted[c, labels[b]] = quality
+        terms["softmax_loss"] -= 2 * quality * np.log(softmax(logits[c])[labels[b]])
         terms["box_loss"] += 5 * quality * (1 - generalised_iou(predicted[c], boxes[b]))
         for side, distance in zip(sides[c], distances(boxes[b], cells[c]), strict=True):
             distance, log_p = np.clip(distance, 0, len(side) - 1), np.log(softmax(side))
