@@ -35,7 +35,7 @@ def aligned_loss(
     """Computes the class, softmax, box, side and refining losses of one image.
 
     Each cell's class target is its quality from the matcher, under binary cross-entropy. The
-    softmax, box and side terms are weighted by that quality, and the count is the sum of the qualities.
+    softmax, box and side terms are weighted by that quality, and the count is its sum.
 
     Args:
         outputs: One image's.
