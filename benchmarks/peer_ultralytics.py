@@ -1,6 +1,6 @@
 """Fine-tunes with ultralytics for some minutes, and writes its detections on the test split.
 
-`suite.py` runs this file, with any Python that has ultralytics and safetensors.
+`suite.py` runs this file, with any Python that has ultralytics, pyyaml and safetensors.
 """
 
 import argparse

@@ -4,8 +4,10 @@ import importlib
 import math
 import time
 
+import numpy as np
 import pytest
 
+from detect import data
 from tests.helpers import ROOT, TINY
 
 
@@ -36,3 +38,19 @@ def test_failures_and_the_deadline_become_cells(module, tmp_path):
     assert harness.attempt(bench.detect, "demo", f"--workdir={tmp_path}") == "out of time"
     cells = module("run").cells(harness.Row("Work", "s", 1.0, "A peer", "out of time"))
     assert cells["Its figure"] == "out of time" and "Lead" not in cells
+
+
+def test_the_suite_scores_a_peers_detections_by_file_name(module, photos):
+    suite, test = module("suite"), data.read(photos).splits["test"]
+    rows = np.c_[test.boxes, np.ones(len(test.boxes)), test.labels]
+    right = {file.name: rows[test.rows == i].tolist() for i, file in enumerate(test.pictures)}
+    perfect, none = (
+        suite.score(photos, detections) | {"seconds": seconds}
+        for detections, seconds in (
+            (dict(reversed(right.items())), 60),
+            (dict.fromkeys(right, ()), 90),
+        )
+    )
+    last_line = suite.table({"peer": {"a": perfect, "b": none}}).splitlines()[-1]
+    cells = [cell.strip() for cell in last_line.split("|")[2:-1]]
+    assert cells == ["1.000 / 1.000", "0.000 / 0.000", "0.500 / 0.500", "1.0 to 1.5"]
