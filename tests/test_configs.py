@@ -157,6 +157,7 @@ def test_a_pretrained_backbone_learns_slowly_in_any_config(
     assert factors.get("head") == factors.get("neck") == (5 if frozen == ["backbone"] else None)
 
 
+@pytest.mark.slow
 def test_finetuning_follows_the_model_that_it_starts_from(photos, demo_model, tmp_path):
     words = "--config=finetune", f"--data={photos}", f"--init={demo_model}", f"--workdir={tmp_path}"
     for steps in (1, 2):  # The second resumes as the SSD that it is, not as finetune's own model.

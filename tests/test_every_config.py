@@ -29,7 +29,7 @@ def one_config_for_each_program():
         program = structure([config[key] for key in ("augment", "model", "loss")])
         programs.setdefault(json.dumps(program, sort_keys=True), name)
     slow = pytest.mark.slow
-    return [x if x.endswith("demo") else pytest.param(x, marks=slow) for x in programs.values()]
+    return [x if x == "demo" else pytest.param(x, marks=slow) for x in programs.values()]
 
 
 @pytest.mark.parametrize("name", one_config_for_each_program())

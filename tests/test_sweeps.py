@@ -28,6 +28,7 @@ def swept(photos, tmp_path_factory):
     return workdir, sweeps.sweep(VARIANTS, workdir=workdir, seeds=(0, 1), data=photos)
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_past_divergence_and_compares_the_rest(swept):
     workdir, (fast, plain) = swept
     assert not fast.runs and "not finite" in fast.diverged[1]
@@ -37,6 +38,7 @@ def test_a_sweep_goes_past_divergence_and_compares_the_rest(swept):
     assert "0, and 2 diverged" in sweeps.table([fast, plain])
 
 
+@pytest.mark.slow
 def test_again_it_trains_only_what_is_broken_or_changed(swept, photos, tmp_path, monkeypatch):
     workdir = shutil.copytree(swept[0], tmp_path / "copy")
     whole = read_metrics(workdir / "plain-seed1")
@@ -64,6 +66,7 @@ def test_again_it_trains_only_what_is_broken_or_changed(swept, photos, tmp_path,
     assert mended.runs and not mended.diverged
 
 
+@pytest.mark.slow
 def test_sigterm_in_a_runs_last_step_keeps_the_next_from_starting(photos, tmp_path):
     def run():
         return sweeps.sweep(VARIANTS[1:], workdir=tmp_path, seeds=(0, 1), data=photos)

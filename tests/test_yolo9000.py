@@ -78,6 +78,7 @@ def test_a_class_outside_the_tree_is_named(photos, tmp_path):
     assert "cannot use --tree" in refusal("train", "--config=demo", *words)
 
 
+@pytest.mark.slow
 def test_the_hierarchical_classifier(class_folders, tmp_path):
     small = {
         "model.backbone.fn": "detect.nets:small_darknet",

@@ -165,6 +165,7 @@ def test_results_are_read_back_with_the_undrawn_images(demo_model, inputs, forma
         np.testing.assert_allclose(one.boxes, boxes, atol=0.5 if format == "voc" else 1e-3)
 
 
+@pytest.mark.slow
 def test_train_takes_the_results_and_writes_its_report(demo_model, inputs, tmp_path):
     cli_json("predict", demo_model, inputs, f"--out={tmp_path / 'out'}", "--format=yolo")
     words = "--config=demo", f"--data={tmp_path / 'out'}", f"--workdir={tmp_path / 'run'}"

@@ -213,6 +213,7 @@ def test_a_file_that_does_not_fit_is_refused_with_both_sizes(lite, tmp_path):
             import_darknet(path)
 
 
+@pytest.mark.slow
 def test_a_backbone_can_initialise_training_but_not_predict(lite, photos, tmp_path):
     (tmp_path / "a.weights").write_bytes(lite.read_bytes()[: 16 + 4 * (16 * 28 + 32 * 145)])
     cli_json(

@@ -113,7 +113,7 @@ def assert_as_predicted(model, photographs, metadata, placements, outputs):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=pytest.mark.slow) if "vgg" in x else x for x in SPECS]
+    "name", [pytest.param(x, marks=pytest.mark.slow) if " on " in x else x for x in SPECS]
 )
 def test_onnxruntime_finds_what_predict_does(name, photographs, tmp_path):
     model, out = save_model(tmp_path / "model", name), tmp_path / "new" / "a.onnx"
@@ -141,6 +141,7 @@ for path in folder.glob("*.stablehlo"):
 """
 
 
+@pytest.mark.slow
 def test_stablehlo_finds_what_predict_does_without_detect(photographs, tmp_path):
     prepared = {}
     for name in ("ssd", "yolov1", "yolov2 as darknet", "yolov2 on a transformer", "yolo9000"):

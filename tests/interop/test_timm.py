@@ -18,6 +18,7 @@ from tests.oracles import vit
 
 
 @pytest.mark.parametrize("backbone", [x for x in BACKBONES if BACKBONES[x].hub_repository])
+@pytest.mark.slow
 def test_the_hubs_weights_fill_their_backbone(backbone, from_hub):
     spec = spec_of("yolov2_quick", 1, {"model.backbone.fn": backbone, "model.anchors": [(9, 9)]})
     expected = pytrees.flatten(variable_shapes(build(**spec)))
@@ -38,6 +39,7 @@ def test_without_a_network_the_message_says_where_the_file_goes(new_machine, mon
     assert timm.download("someone/absent") == path
 
 
+@pytest.mark.slow
 def test_vgg_is_decimated(from_hub):
     path = from_hub("timm/vgg16.tv_in1k")
     arrays, original = read_backbone(path, {}), safetensors.numpy.load_file(path)

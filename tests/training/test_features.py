@@ -102,6 +102,7 @@ def test_a_run_resumes_to_the_bit_and_keeps_its_backbone(photos, demo_model, tmp
         ({"train.multi_scale": "1,2"}, "multi"),
     ],
 )
+@pytest.mark.slow
 def test_features_that_would_go_stale_are_refused(changes, message, photos, tmp_path):
     words = "train", f"--data={photos}", f"--workdir={tmp_path}", *flags(STORED | changes)
     assert message in refusal(*words)

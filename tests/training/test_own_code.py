@@ -71,6 +71,7 @@ def test_only_what_the_named_functions_reach_counts(old, new, changed, write):
     assert {name for name in before if before[name] != after[name]} == changed
 
 
+@pytest.mark.slow
 def test_a_run_stores_its_code_and_refuses_an_edited_loss(write, photos, tmp_path):
     command = "train", f"--config={write()}", f"--data={photos}", f"--workdir={tmp_path / 'run'}"
     scores = cli_json(*command, *flags(TINY))

@@ -41,6 +41,7 @@ print(json.dumps([before, state(), len(traces), sys.stderr.getvalue()]))
 """
 
 
+@pytest.mark.slow
 def test_training_scoring_and_predicting_change_no_setting(photos, tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT, "utf-8")
     (config := tmp_path / "configs" / "mine.py").parent.mkdir()

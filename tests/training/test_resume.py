@@ -68,6 +68,7 @@ def test_a_run_with_no_checkpoint_starts_from_todays_config(stopped, photos, mon
     assert json.loads((stopped / "config.json").read_bytes())["model"]["l2_norm"]
 
 
+@pytest.mark.slow
 def test_a_file_outlives_a_change_of_its_shipped_base_but_not_of_itself(
     photos, tmp_path, monkeypatch
 ):

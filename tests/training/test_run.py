@@ -90,6 +90,7 @@ def test_a_test_split_never_chooses_the_model(photos, tmp_path):
     assert scores["split"] == "test" and not any("map" in entry for entry in read_metrics(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_users_own_parts(photos, tmp_path):
     (tmp_path / "own_code.py").write_text(OWN_CODE, "utf-8")
     workdir, image = tmp_path / "run", photos / "JPEGImages/val_0000.jpg"

@@ -61,6 +61,7 @@ def test_a_model_directory_holds_no_pixels_of_its_training_images(finished):
     assert (finished / "model/trained_on.safetensors").stat().st_size < 12 * 8 + 200
 
 
+@pytest.mark.slow
 def test_what_an_earlier_run_trained_on_is_never_scored(unsplit, tmp_path):
     data, run = unsplit
     fewer = write_voc(tmp_path / "new", {"extra": 6})
@@ -69,6 +70,7 @@ def test_what_an_earlier_run_trained_on_is_never_scored(unsplit, tmp_path):
     assert cli_json("eval", tmp_path / "next", f"--data={data}")["left_out"] == 12
 
 
+@pytest.mark.slow
 def test_going_on_from_a_model_never_ships_a_worse_one(demo_model, photos, tmp_path):
     words = "--config=demo", f"--data={photos}", f"--init={demo_model}", f"--workdir={tmp_path}"
     harmful = {"train.batch_size": 4, "optimizer.learning_rate": 0.5}
