@@ -1,6 +1,8 @@
 import json
 import shutil
 
+import pytest
+
 from detect.models import store
 from detect.training.workdir import RunDirectory
 from tests.helpers import (
