@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import timeit
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Int
+from numpy._core._multiarray_umath import __cpu_features__
 
 from detect.common.progress import log
 from detect.errors import UserError, suggest
@@ -53,14 +53,11 @@ def matmul_precision(precision: str) -> contextlib.AbstractContextManager:
 
 
 def has_fast_bfloat16() -> bool:
-    """Whether a matrix product is clearly faster from bfloat16 inputs than from float32 ones."""
-    product = jax.jit(functools.partial(jnp.matmul, preferred_element_type=jnp.float32))
+    """Whether the CPU has AVX-512's bfloat16 products.
 
-    def seconds(dtype: Any) -> float:
-        x = put(np.ones((512, 512), dtype))
-        return min(timeit.repeat(lambda: product(x, x).block_until_ready(), number=1, repeat=10))
-
-    return 1.3 * seconds(jnp.bfloat16) < seconds(jnp.float32)
+    Timing a product would tell more, but a busy machine would then train another model.
+    """
+    return __cpu_features__.get("AVX512BF16", False)
 
 
 def announce(dtype: np.dtype, required_platform: str | None = None) -> None:

@@ -1,8 +1,12 @@
 """Twenty hard kills for each model: python -m tests.cluster.kills"""
 
+import json
 import sys
 import tempfile
+import zlib
 from pathlib import Path
+
+from numpy.testing import assert_equal
 
 from detect.models.store import WEIGHTS_FILE
 from tests.cluster.processes import MODELS, Host, kill_and_restart, train_words
@@ -20,9 +24,10 @@ def compare(model, data, folder, steps, kills):
         entries = [
             (entry["step"], entry["loss"], entry.get("map")) for entry in read_metrics(workdir)
         ]
-        return entries, (workdir / "model" / WEIGHTS_FILE).read_bytes()
+        weights = zlib.crc32((workdir / "model" / WEIGHTS_FILE).read_bytes())
+        return json.loads((workdir / "config.json").read_bytes())["train"], entries, weights
 
-    assert outcome(broken) == outcome(whole)
+    assert_equal(outcome(broken), outcome(whole))
     assert inside, "No kill landed inside a save."
     return inside
 

@@ -12,6 +12,7 @@ from detect import assemble
 from detect.assemble.config import load_config
 from detect.assemble.features import Quantised, StoredFeatures
 from detect.data import order
+from detect.engine import devices
 from detect.engine.step import example_keys
 from detect.models import store
 from tests.helpers import TINY_FINETUNE, cli_json, flags, read_metrics, refusal
@@ -106,3 +107,10 @@ def test_a_run_resumes_to_the_bit_and_keeps_its_backbone(photos, demo_model, tmp
 def test_features_that_would_go_stale_are_refused(changes, message, photos, tmp_path):
     words = "train", f"--data={photos}", f"--workdir={tmp_path}", *flags(STORED | changes)
     assert message in refusal(*words)
+
+
+@pytest.mark.parametrize(("has_bfloat16", "chosen"), [(True, "bfloat16_products"), (False, "auto")])
+def test_the_precision_follows_the_instructions_alone(has_bfloat16, chosen, photos, monkeypatch):
+    monkeypatch.setitem(devices.__cpu_features__, "AVX512BF16", has_bfloat16)
+    config = load_config("finetune", STORED | {"data.sources": [photos]})
+    assert assemble.resolve(config, assemble.read_data(config))["train"]["precision"] == chosen
