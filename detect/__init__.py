@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 from detect.errors import UserError
 
 if TYPE_CHECKING:
-    from detect.api import evaluate, train
+    from detect.api import audit, evaluate, train
     from detect.interop.loading import load
 
-__all__ = ["UserError", "evaluate", "load", "train"]
+__all__ = ["UserError", "audit", "evaluate", "load", "train"]
 __version__ = "0.1.0"
 
 

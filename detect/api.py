@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import gc
+import math
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from detect.common import components, gcs
 from detect.common.gcs import Location
 from detect.common.outputs import write_outputs
 from detect.common.progress import log, logging_to_stderr
+from detect.data.classes import class_list
 from detect.data.names import role
 from detect.data.trees import Taxonomy
 from detect.engine import devices, hosts
@@ -22,11 +24,11 @@ from detect.errors import UserError
 from detect.inference.detector import Detector
 from detect.inference.evaluator import Evaluator
 from detect.inference.pipeline import Pipeline
-from detect.interop import named
 from detect.interop.loading import load
-from detect.models import store
 from detect.models.family import family_of
-from detect.training import history
+from detect.report import audit_page, page
+from detect.training import audit as auditing
+from detect.training import history, scoring
 from detect.training import run as training
 from detect.training.resume import make_request
 from detect.training.workdir import RunDirectory
@@ -113,6 +115,7 @@ def evaluate(
     *,
     images: Location | None = None,
     split: str | None = None,
+    classes: str | Sequence[str] | None = None,
     metric: str | None = None,
     image_size: int | Sequence[int] | None = None,
     trust: Collection[str] = (),
@@ -123,37 +126,29 @@ def evaluate(
 
     A run directory knows its own data, metric and evaluation size, which are then the defaults.
     Images that the model was trained on are left out, unless `split` names a training split.
+    `classes` scores only those. An open vocabulary takes them, or else the data's, as its own.
     For a model with a tree, `node_map` is darknet's .map file for the data's classes.
     `save_detections` names a .json file for COCO's results format, or a folder for VOC's.
     """
-    run = RunDirectory.for_reading(named.locate(model))
-    saved, record = store.load_complete(run.path, trust), run.read_record()
-    config, known_apart = record.config if record else None, False
+    classes = class_list(classes)
+    opened = scoring.open_with_data(model, data, images, classes, trust)
+    saved, config, dataset = opened.saved, opened.config, opened.dataset
     if config:
         metric = metric or config["eval"]["metric"]
         image_size = image_size or config["eval"]["image_size"]
-    if data is not None:
-        options = assemble.read_options(config)
-        dataset = assemble.read_source(os.fspath(data), images=images, **options)
-    elif config:
-        run_data, as_trained = history.data_of_run(run, saved.spec)
-        dataset = _dataset_to_score(run_data, split)
-        known_apart = as_trained and dataset is not run_data.first_source
-    else:
-        raise UserError(f"{model} does not say what it was trained on. Name the data: --data=DIR.")
+    if opened.run_data:
+        dataset = _dataset_to_score(opened.run_data, split)
+    known_apart = opened.as_trained and dataset is not opened.dataset
     name, samples = datasets.evaluation_split(dataset, split)
     total, names_training = len(samples), any(map(_is_training, (split or "").split("+")))
-    if (
-        not known_apart
-        and not names_training
-        and (seen := history.trained_on(run.path, saved.spec))
-    ):
+    if not known_apart and not names_training and (seen := opened.trained_on()):
         samples = history.without_trained(samples, seen, name)
     if taxonomy := Taxonomy.from_spec(saved.spec):
         if node_map:
             taxonomy = taxonomy.with_map(gcs.local(node_map), samples.classes)
         samples = taxonomy.relabel(samples)
-    samples = samples.with_classes(saved.spec["classes"])
+    if classes:
+        samples = scoring.with_only(samples, classes)
     if family_of(saved.spec).kind == "classifier":
         metric = "top1"
 
@@ -162,6 +157,8 @@ def evaluate(
         devices.announce(dtype)
         log.info("Scoring %s (%d images).", name, len(samples))
         pipeline = Pipeline.of(saved.spec, dtype, image_size)
+        pipeline = pipeline if taxonomy else pipeline.only(classes)
+        samples = samples.with_classes(pipeline.classes)
         evaluator = Evaluator(pipeline, metric or dataset.default_metric)
         scores, results = evaluator.score(samples, *saved.weights)
     if save_detections is not None and hosts.is_leader():
@@ -170,6 +167,36 @@ def evaluate(
         files = datasets.format_detections(results, samples, format)
         write_outputs({path / name: content for name, content in files.items()}, "saved detections")
     return scores | {"split": name, "images": len(samples), "left_out": total - len(samples)}
+
+
+@logging_to_stderr()
+def audit(
+    model: Location,
+    data: Location | None = None,
+    *,
+    images: Location | None = None,
+    split: str | None = None,
+    classes: str | Sequence[str] | None = None,
+    epochs: float | None = None,
+    report: Location | None = None,
+    trust: Collection[str] = (),
+) -> list[dict[str, Any]]:
+    """Ranks the labels of a split, or of all, by how likely they are to be wrong or missing.
+
+    Each record has the keys image, kind, label, box and score. Images that the model was trained
+    on are judged by cross-validation, whose heads train for `epochs`. `report` names an HTML page.
+    """
+    if epochs is not None and not 0 < epochs < math.inf:
+        raise UserError(f"The epochs are {epochs}, but must be above 0.")
+    if report:  # It is refused now if it cannot be written later.
+        page.check_free(Path(report), audit_page.KIND)
+    classes = class_list(classes)
+    opened = scoring.open_with_data(model, data, images, classes, trust)
+    samples, ranked = auditing.audit(opened, split, classes, epochs, trust)
+    if report:
+        page.save(Path(report), audit_page.render(opened.dataset.source, samples, ranked))
+        log.info("The page is %s.", report)
+    return [auditing.as_record(samples, suspect) for suspect in ranked]
 
 
 def _dataset_to_score(run_data: assemble.RunData, split: str | None) -> datasets.Dataset:

@@ -107,6 +107,8 @@ def table(rows: Sequence[Row]) -> str:
         count = f"{len(runs)}, and {len(diverged)} diverged" if diverged else f"{len(runs)}"
         if skipped := sum(run.scores.get("skipped_steps", 0) for run in runs.values()):
             scores["Skipped steps"] = f"{skipped:,}"
+        if drafts := max((x.scores.get("model_labelled", 0) for x in runs.values()), default=0):
+            scores["Model-labelled images"] = f"{drafts:,}"
         lines.append({"Variant": variant.name, "Runs": count, **scores})
     for line, row in zip(lines, rows, strict=True):
         if row.variant.published is not None:

@@ -58,11 +58,11 @@ def unpacked(reference_data, tmp_path_factory):
 def from_hub():
     """`from_hub("timm/NAME")` is the path of that model's weights."""
     from detect.errors import UserError
-    from detect.interop import timm
+    from detect.interop import hub
 
     def fetch(repository):
         try:
-            return timm.download(repository)
+            return hub.weights(repository)
         except UserError as error:
             unavailable(str(error))
 

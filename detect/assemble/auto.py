@@ -82,7 +82,7 @@ def resolve(config: Config, run_data: RunData, start: Start | None = None) -> Co
         "train.batch_size": lambda: _batch_size(config, len(samples), budget),
         "train.freeze": lambda: ["backbone"] if stores_features else list(frozen),
         "train.backbone_rate": lambda: finetune.learning_rate_factor,
-        "train.head_rate": lambda: HEAD_RATE if stores_features else 1.0,
+        "train.head_rate": lambda: finetune.head_rate or (HEAD_RATE if stores_features else 1.0),
         "train.init_rate": lambda: INIT_RATE if knows_classes else 1.0,
         "data.canvas": lambda: _canvas(config),
         "data.max_boxes": lambda: _max_boxes(samples),
@@ -123,8 +123,8 @@ def _stores_features(config: Config, from_scratch: bool) -> bool:
     if train["repeats"] is not None:
         return train["repeats"] > 1
     may_freeze = train["freeze"] in (None, ["backbone"]) and not from_scratch
-    one_size = family_of(config["model"]).learns_from_crops and not train["multi_scale"]
-    return may_freeze and one_size and not devices.is_accelerator()
+    suits = family_of(config["model"]).stores_features and not train["multi_scale"]
+    return may_freeze and suits and not devices.is_accelerator()
 
 
 def _wants_bfloat16_products() -> bool:

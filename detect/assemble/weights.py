@@ -1,13 +1,15 @@
 """The weights that a new run starts from."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from detect.assemble.config import Config, complete
 from detect.common import components, gcs
 from detect.common.progress import log
+from detect.data.resize import FILLS
 from detect.errors import UserError
-from detect.interop import named, timm
+from detect.interop import hub, named
 from detect.interop.backbones import backbone_of, fetch_backbone, read_backbone
 from detect.interop.foreign import read_foreign
 from detect.models import build, store
@@ -26,20 +28,25 @@ WHOLE_IMAGE_AUGMENT = {
 
 
 class Start(NamedTuple):
-    """The saved model that a run starts from, and its local path."""
+    """The saved model that a run starts from, and its local path unless it is a named one."""
 
     model: SavedModel
-    path: Path
+    path: Path | None
 
 
-def load_start(config: Config) -> Start | None:
-    """Loads the model that `init` or `pretrained` names, unless that is a timm classifier."""
+def load_start(config: Config, classes: Sequence[str] | None = None) -> Start | None:
+    """Loads the model that `init` or `pretrained` names, unless that is a timm classifier.
+
+    One with an open vocabulary starts out knowing `classes`.
+    """
     source = config["pretrained"]
     if not config["init"] and (
         source in KEYWORDS or source.endswith(".safetensors") or _is_on_the_hub(source)
     ):
         return None
-    path = _existing(config["init"] or source)
+    if named.is_name(source := config["init"] or source):
+        return Start(named.open_model(source, classes), None)
+    path = _existing(source)
     if path.is_file():
         return Start(read_foreign(path), path)
     saved = store.load(path, trust=set(components.function_names(config)))
@@ -73,7 +80,7 @@ def pretrained_weights(config: Config, start: Start | None) -> PretrainedWeights
         if not (repository := backbone_of(spec).hub_repository):
             raise UserError(_how_to_get_weights(spec))
         return PretrainedWeights(repository, fetch_backbone(spec))
-    path = timm.download(source) if _is_on_the_hub(source) else _existing(source)
+    path = hub.weights(source) if _is_on_the_hub(source) else _existing(source)
     return PretrainedWeights(source, read_backbone(path, spec.get("backbone", {})))
 
 
@@ -94,10 +101,11 @@ def adapt_to_init(config: Config, start: Start | None) -> Config:
     if (loss := family_of(theirs).loss_for(theirs)) != family_of(ours).loss_for(ours):
         config = config | {"loss": {"fn": loss}}
     if config["train"]["crop_size"] is None and not family_of(theirs).learns_from_crops:
-        augment = WHOLE_IMAGE_AUGMENT | {"letterbox": theirs["resize"].get("mode") == "letterbox"}
+        augment = WHOLE_IMAGE_AUGMENT | {"letterbox": theirs["resize"].get("mode") in FILLS}
         config = config | {"augment": augment, "train": config["train"] | {"crop_size": []}}
     image_size = ours["image_size"] or theirs["image_size"]
-    return complete(config | {"model": theirs | {"image_size": image_size}})
+    network = {key: x for key, x in theirs.items() if key != "threshold"}  # Training moves scores.
+    return complete(config | {"model": network | {"image_size": image_size}})
 
 
 def _with_input_scaling(ours: Spec, theirs: Spec) -> Spec:
@@ -128,7 +136,7 @@ def _is_on_the_hub(source: str) -> bool:
 
 
 def _existing(source: str) -> Path:
-    if not (path := gcs.local(named.locate(source), without="checkpoints")).exists():
+    if not (path := gcs.local(source, without="checkpoints")).exists():
         raise UserError(
             f"There are no weights at {source}. --init takes a run, a model directory or a file. "
             "pretrained also takes auto, backbone, none, or a hub name such as timm/vgg16.tv_in1k."

@@ -10,7 +10,7 @@ from detect import __version__
 
 CONFIG = "a name from `detect configs`, or a config file"
 DATA = "a folder, an annotation file, a data.yaml or tfds:NAME"
-MODEL = "a run directory, a model directory or the name voc"
+MODEL = "a run directory, a model directory or a name from `detect models`"
 OVERRIDE = "--config."
 
 
@@ -68,6 +68,7 @@ def _parser() -> argparse.ArgumentParser:
         add("--trust", action="append", default=[], metavar="MODULE", help=text)
 
     def model_options(add: Any) -> None:
+        add("--classes", metavar="A,B", help="find only these; for an open vocabulary, any names")
         add("--image-size", type=_image_size, metavar="N", help="the input's side, or HEIGHT,WIDTH")
         trust(add)
 
@@ -82,6 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--config", default="demo", help=argparse.SUPPRESS)
 
     command("configs", "List the shipped configs.")
+    command("models", "List the named models, which need no training.")
 
     add = command("train", "Train a model. The same command, or --workdir alone, resumes it.")
     config(add, "; default: finetune")
@@ -136,7 +138,7 @@ def _parser() -> argparse.ArgumentParser:
         "--threshold",
         type=float,
         metavar="T",
-        help="the score that an object must pass; default: 0.3",
+        help="the score that an object must pass; default: the model's, usually 0.3",
     )
     add(
         "--hierarchy-threshold",
@@ -147,12 +149,22 @@ def _parser() -> argparse.ArgumentParser:
     out(add, "DIR", "write drawn copies and the detections here")
     add(
         "--format",
-        choices=["json", "yolo", "voc"],
+        choices=["json", "yolo", "voc", "cvat", "labelstudio"],
         default="json",
         help="of the detections in --out",
     )
     add("--tile", action="store_true", help="also search large images in tiles, for small objects")
     model_options(add)
+
+    add = command("audit", "Rank the labels that are probably wrong or missing.")
+    add("model", metavar="MODEL", help=MODEL)
+    add("--data", help=f"{DATA}; default: the run's own")
+    images(add)
+    add("--split", metavar="NAME", help="default: all")
+    add("--classes", metavar="A,B", help="look only at these")
+    add("--epochs", type=float, metavar="N", help="of each head that is cross-validated")
+    add("--report", type=Path, metavar="FILE", help="also write a page of crops, as HTML")
+    trust(add)
 
     add = command("check", "Say what a data set holds, and what was repaired or refused.")
     add("data", metavar="DATA", help=DATA)

@@ -27,9 +27,8 @@ def run(args: Namespace) -> Outcome:
     report, fit = data.check(dataset), ""
     if config and not report["errors"]:
         run_data = assemble.RunData.of(config, dataset)
-        report["fit"] = coverage(
-            assemble.resolve(config, run_data, assemble.load_start(config)), run_data.splits.train
-        )
+        start = assemble.load_start(config, dataset.classes)
+        report["fit"] = coverage(assemble.resolve(config, run_data, start), run_data.splits.train)
         fit = _describe(report["fit"])
     if args.report:
         page.save(args.report, data_page.render(dataset, report, fit))

@@ -21,6 +21,8 @@ def run(args: Namespace) -> Outcome:
 
 
 def _of_detections(args: Namespace) -> dict[str, Any]:
+    if args.classes is not None:
+        raise UserError("--classes chooses among a model's classes, and needs a MODEL.")
     if args.data is None:
         raise UserError("Stored detections need their ground truth. Name it: --data=DATA.")
     dataset = open_source(args.data, images=args.images, pixels=False)
@@ -34,4 +36,5 @@ def _of_model(args: Namespace) -> dict[str, Any]:
     from detect import api  # Stored detections are scored without JAX.
 
     options = ("images", "split", "metric", "image_size", "trust", "node_map", "save_detections")
-    return api.evaluate(args.model, args.data, **{name: getattr(args, name) for name in options})
+    given = {name: getattr(args, name) for name in options}
+    return api.evaluate(args.model, args.data, classes=args.classes, **given)

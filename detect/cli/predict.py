@@ -13,10 +13,12 @@ from detect.data.names import is_image
 from detect.data.parsing import walk
 from detect.data.videos import Video, is_video
 from detect.errors import UserError
-from detect.inference.detector import DEFAULT_THRESHOLD, Detector
+from detect.inference.detector import Detector
 from detect.inference.prediction import Prediction
-from detect.inference.writer import PredictionWriter
+from detect.inference.writer import NEXT_FILE, PredictionWriter
 from detect.interop.loading import load
+
+NEXT_SHOWN = 5
 
 
 @process.tuned()
@@ -24,19 +26,23 @@ def run(args: Namespace) -> Outcome:
     paths = _files(args.inputs, args.out)
     detector = load(
         args.model,
+        classes=args.classes,
         image_size=args.image_size,
         hierarchy_threshold=args.hierarchy_threshold,
         trust=args.trust,
     )
-    out = PredictionWriter(args.out, args.format, detector.classes, paths) if args.out else None
-    threshold = DEFAULT_THRESHOLD if args.threshold is None else args.threshold
+    threshold = detector.checked_threshold(args.threshold)
+    out = args.out and PredictionWriter(args.out, args.format, detector.classes, paths, threshold)
     collector = _Collector(detector, threshold, args.tile, out)
     collector.images([path for path in paths if not is_video(path)])
     for path in filter(is_video, paths):
         collector.video(path)
     if out:
-        out.finish(collector.records)
+        by_worth = out.finish(collector.records)
         log.info("Drawn copies and the detections, as %s, are in %s.", args.format, args.out)
+        if len(by_worth) > 1:
+            first = ", ".join(by_worth[:NEXT_SHOWN])
+            log.info("Most worth labelling next: %s. %s ranks them all.", first, NEXT_FILE)
         if out.corrected:
             count = pluralise(len(out.corrected), "image")
             log.info("Skipped there, to keep the labels that were corrected: %s.", count)
@@ -51,7 +57,8 @@ class _Collector:
     def __init__(
         self, detector: Detector, threshold: float, tile: bool, out: PredictionWriter | None
     ):
-        self._detector, self._threshold, self._tile, self._out = detector, threshold, tile, out
+        self._detector, self._tile, self._out = detector, tile, out
+        self._threshold = out.floor if out else threshold
         self._nothing = f"nothing scores above {threshold:g}"
         self.records: list[dict[str, Any]] = []
         self.lines: list[str] = []

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from detect.common.files import replacing, write_atomic
+from detect.common.files import replacing
 from detect.errors import UserError
 
 MANIFEST_FILE = ".detect-ledger"
@@ -81,28 +81,28 @@ class Manifest:
         return [status.st_size, status.st_mtime_ns]
 
 
-def write_outputs(files: Mapping[Path, bytes], kind: str, signature: bytes | None = None) -> None:
+def write_outputs(files: Mapping[Path, bytes], kind: str) -> None:
     """Writes all the files, or refuses before writing any.
 
     Args:
         files: Each one's content. A file that already holds it is left alone.
         kind: What they are, in words that complete "detect did not write it as".
-        signature: Bytes near the start of every file of this kind, and of no other. Such files
-            need no manifest, and are recognised after being copied.
     """
     files = {path: new for path, new in files.items() if _head(path, len(new) + 1) != new}
-    if signature:
-        for path in files:
-            if path.exists() and signature not in (_head(path, SIGNATURE_WITHIN) or b""):
-                raise _would_overwrite(path, kind)
-        for path, content in files.items():
-            write_atomic(path, content)
-        return
     manifests = {folder: Manifest(folder, kind) for folder in {path.parent for path in files}}
     for path in files:
         manifests[path.parent].require_free(path.name)
     for path, content in files.items():
         manifests[path.parent].write(path.name, content)
+
+
+def require_signed(path: Path, kind: str, signature: bytes) -> None:
+    """Refuses if a file exists and lacks the bytes that are near the start of all of this kind.
+
+    Such files need no manifest, and are recognised after being copied.
+    """
+    if path.exists() and signature not in (_head(path, SIGNATURE_WITHIN) or b""):
+        raise _would_overwrite(path, kind)
 
 
 def _head(path: Path, length: int) -> bytes | None:

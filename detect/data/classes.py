@@ -1,5 +1,6 @@
 """Matching class names between lists."""
 
+import csv
 import re
 import unicodedata
 from collections import defaultdict
@@ -7,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
+
+from detect.errors import UserError
 
 COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 """The category ids of COCO's 80 classes, in order."""
@@ -16,6 +19,17 @@ COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69,
 def class_name(text: str) -> str:
     """Normalises a class name: Unicode NFC, plain spaces, and none at either end."""
     return re.sub(r"[\s\0]", " ", unicodedata.normalize("NFC", text)).strip()
+
+
+def class_list(classes: str | Iterable[str] | None) -> list[str] | None:
+    """Returns the distinct names that a user has given, as a list or as a line of CSV."""
+    if classes is None:
+        return None
+    if isinstance(classes, str):
+        [classes] = csv.reader([class_name(classes)], skipinitialspace=True)
+    if not (names := list(dict.fromkeys(filter(None, map(class_name, classes))))):
+        raise UserError('The list of classes is empty. Name some: --classes="dog,red bicycle".')
+    return names
 
 
 def match_classes(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:

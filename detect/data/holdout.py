@@ -41,7 +41,7 @@ class Splits:
     def description(self) -> str:
         """What is trained on and scored, in sentences."""
         train, validation, test = (
-            f"{name} ({pluralise(len(part), 'image')})" if part else "nothing"
+            f"{name} ({_count(part)})" if part else "nothing"
             for name, part in zip(self.names, self.parts, strict=True)
         )
         summary = f"Training on {train}; validating on {validation}; testing on {test}."
@@ -69,6 +69,11 @@ class Splits:
         )
         names: Any = tuple(selection.names)
         return Splits(train, validation, test, names, (*self.notes, *selection.notes))
+
+
+def _count(samples: Samples) -> str:
+    drafts = f", {samples.num_drafts:,} model-labelled" if samples.num_drafts else ""
+    return pluralise(len(samples), "image") + drafts
 
 
 class Selection(NamedTuple):

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from detect.errors import UserError, suggest
 
-MODES = ("stretch", "letterbox", "crop")
-FILTERS = ("smooth", "linear", "darknet")
+MODES = ("stretch", "letterbox", "pad", "crop")
+FILTERS = ("smooth", "linear", "darknet", "bicubic", "gaussian")
 LETTERBOX_GREY = 128
+FILLS = {"letterbox": LETTERBOX_GREY, "pad": 0}
+"""The modes that add bars, with their colour."""
 
 
 class Placement(NamedTuple):
@@ -33,16 +36,17 @@ def preprocess(
     Args:
         image: (height, width, 3) uint8.
         size: The input's (height, width).
-        mode: "stretch" it; fit it inside grey bars ("letterbox"); or fill the input and "crop".
+        mode: "stretch" it; fit it inside grey bars ("letterbox"); fit it in the top left corner and
+            "pad" it with black; or fill the input and "crop".
         filter: As for `resize`.
     """
     if mode not in MODES:
         raise UserError(f"There is no resize mode {mode!r}. {suggest(mode, MODES)}")
     (height, width), (top, left), placement = _layout(image.shape[:2], tuple(size), mode)
     pixels = resize(image, (height, width), filter)
-    if mode == "letterbox":
+    if mode in FILLS:
         bars = top, size[0] - height - top, left, size[1] - width - left
-        pixels = cv2.copyMakeBorder(pixels, *bars, cv2.BORDER_CONSTANT, value=(LETTERBOX_GREY,) * 3)
+        pixels = cv2.copyMakeBorder(pixels, *bars, cv2.BORDER_CONSTANT, value=(FILLS[mode],) * 3)
     elif mode == "crop":
         pixels = pixels[top : top + size[0], left : left + size[1]]
     return pixels, placement
@@ -57,9 +61,9 @@ def _layout(
     scaled = target
     if mode != "stretch":
         ratios = target / shape
-        side = ratios.argmin() if mode == "letterbox" else ratios.argmax()
+        side = ratios.argmin() if mode in FILLS else ratios.argmax()
         scaled = np.maximum(shape * target[side] // shape[side], 1)
-    margin = np.abs(target - scaled) // 2
+    margin = np.zeros(2, int) if mode == "pad" else np.abs(target - scaled) // 2
     offset = -margin if mode == "letterbox" else margin
     window = np.concatenate([(offset / scaled)[::-1], ((offset + target) / scaled)[::-1]])
     window.flags.writeable = shape.flags.writeable = False
@@ -71,12 +75,17 @@ def resize(image: np.ndarray, size: tuple[int, int], filter: str = "smooth") -> 
 
     "linear" is OpenCV's bilinear filter, which skips pixels when it shrinks by more than two.
     "smooth" first halves the image by averaging until that no longer happens. "darknet" is
-    bilinear with the corner pixels aligned.
+    bilinear with the corner pixels aligned. "bicubic" is Pillow's, and "gaussian" is
+    scikit-image's, which blurs before a bilinear filter.
     """
     if filter not in FILTERS:
         raise UserError(f"There is no resize filter {filter!r}. {suggest(filter, FILTERS)}")
     if filter == "darknet":
         return _resize_with_aligned_corners(image, size)
+    if filter == "bicubic":
+        return np.asarray(Image.fromarray(image).resize(size[::-1], Image.Resampling.BICUBIC))
+    if filter == "gaussian" and (sigma := (image.shape[0] / size[0] - 1) / 2) > 0:
+        image = cv2.GaussianBlur(image, (0, 0), sigma)
     while filter == "smooth":
         height, width = (
             (length + 1) // 2 if length > 2 * target else length

@@ -43,6 +43,7 @@ class Samples:
     image_labels: np.ndarray  # (n,) int32, -1 unless the image has only a label
     category_ids: Mapping[str, Id] = field(default_factory=dict)  # by class, for COCO results
     names: Sequence[str] = ()  # each image's path or stated name, kept even without pixels
+    drafts: frozenset[str] = frozenset()  # names whose labels are a model's, uncorrected
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -59,6 +60,11 @@ class Samples:
     def used_labels(self) -> list[int]:
         """The labels that some box or image has, in order."""
         return np.union1d(self.labels, self.image_labels[self.image_labels >= 0]).tolist()
+
+    @property
+    def num_drafts(self) -> int:
+        """How many of the images are model-labelled."""
+        return sum(name in self.drafts for name in self.names) if self.drafts else 0
 
     def take(self, rows: ArrayLike) -> "Samples":
         """Returns the images at `rows` (indices, or a mask), in that order."""
@@ -112,12 +118,13 @@ class Samples:
         classes = join_classes(part.classes for part in parts)
         parts = [part.with_classes(classes) for part in parts]
         images = [image for part in parts for image in part.pictures or ()]
-        names = [name for part in parts for name in part.names]
+        names = [name for part in parts for name in part.names or map(str, part.ids)]
         return Samples(
             classes=classes,
             ids=[id_ for part in parts for id_ in part.ids],
             pictures=None if any(part.pictures is None for part in parts) else images,
-            names=names if all(part.names for part in parts) else (),
+            names=names if any(part.names for part in parts) else (),
+            drafts=frozenset().union(*(part.drafts for part in parts)),
             offsets=to_offsets(np.concatenate([np.diff(part.offsets) for part in parts])),
             category_ids={k: v for part in reversed(parts) for k, v in part.category_ids.items()},
             **{

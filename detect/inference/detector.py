@@ -19,10 +19,9 @@ from detect.errors import UserError
 from detect.inference import tiling
 from detect.inference.batching import BATCH_ON_ACCELERATOR, map_batches
 from detect.inference.pipeline import Pipeline, PixelDetections, to_pixels
-from detect.inference.prediction import Prediction
+from detect.inference.prediction import Labels, Prediction
 from detect.structures import Detections, Size, Tree, Weights
 
-DEFAULT_THRESHOLD = 0.3
 IMAGES_PER_TASK = 4
 """For an accelerator, a thread decodes this many at a time, since waking it costs as much."""
 FEWEST_TO_BATCH = BATCH_ON_ACCELERATOR // 4
@@ -45,7 +44,8 @@ class Detector:
     """Finds objects in images of any size, without compiling again. `detect.load` makes one."""
 
     def __init__(self, pipeline: Pipeline, params: Tree, stats: Tree) -> None:
-        self.pipeline, self.classes = pipeline, tuple(pipeline.spec["classes"])
+        self.pipeline, self.classes = pipeline, pipeline.classes
+        self.threshold = pipeline.threshold
         self.weights = jax.device_put((params, stats))
 
         @jax.jit
@@ -61,17 +61,20 @@ class Detector:
 
     @overload
     def __call__(
-        self, images: list | tuple, threshold: float = ..., *, tile: bool = ...
+        self, images: list | tuple, threshold: float | None = ..., *, tile: bool = ...
     ) -> list[Prediction]: ...
     @overload
-    def __call__(self, images: Any, threshold: float = ..., *, tile: bool = ...) -> Prediction: ...
     def __call__(
-        self, images: Any, threshold: float = DEFAULT_THRESHOLD, *, tile: bool = False
+        self, images: Any, threshold: float | None = ..., *, tile: bool = ...
+    ) -> Prediction: ...
+    def __call__(
+        self, images: Any, threshold: float | None = None, *, tile: bool = False
     ) -> Prediction | list[Prediction]:
         """Finds the objects that score above `threshold` in a path, an RGB array or a PIL image.
 
         A list of images gives a list of predictions. With `tile`, an image that is larger than the
-        input is also searched in tiles, which finds smaller objects.
+        input is also searched in tiles, which finds smaller objects. The default threshold is the
+        model's own.
         """
         is_batch = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
         predictions = []
@@ -82,11 +85,10 @@ class Detector:
         return predictions if is_batch else predictions[0]
 
     def stream(
-        self, images: Iterable[Any], threshold: float = DEFAULT_THRESHOLD, *, tile: bool = False
+        self, images: Iterable[Any], threshold: float | None = None, *, tile: bool = False
     ) -> Iterator[Prediction | UserError]:
         """Yields each image's prediction, or the error that says why it cannot be read."""
-        if not 0 <= threshold <= 1:
-            raise UserError(f"The threshold is {threshold}, but scores run from 0 to 1.")
+        threshold = self.checked_threshold(threshold)
         inputs, upcoming = itertools.tee(self._inputs(images, tile))
         results = self._run((pixels for _, pixels, _ in upcoming), threshold)
         parts = []
@@ -95,6 +97,12 @@ class Detector:
             if len(parts) >= len(job.tiles):
                 yield job.error or self._prediction(job, parts)
                 parts = []
+
+    def checked_threshold(self, threshold: float | None) -> float:
+        """Returns a threshold that is in range, or for None the model's own."""
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise UserError(f"The threshold is {threshold}, but scores run from 0 to 1.")
+        return self.threshold if threshold is None else threshold
 
     def _inputs(self, images: Iterable[Any], tile: bool) -> Iterator[_Input]:
         """Decodes and resizes the images, on other threads if there are several or many tiles."""
@@ -129,7 +137,7 @@ class Detector:
     def _prediction(self, job: _Job, parts: list[PixelDetections]) -> Prediction:
         nms = self.pipeline.nms
         boxes, scores, ids = tiling.merge(job.tiles, parts, nms) if len(parts) > 1 else parts[0]
-        labels = [self.classes[i] for i in ids.tolist()]
+        labels = Labels(self.classes[i] for i in ids.tolist())
         return Prediction(boxes, scores, ids, labels, job.image, job.size)
 
     def _run(self, inputs: Iterator[np.ndarray], threshold: float) -> Iterator[Detections]:

@@ -4,15 +4,20 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, UInt8
 
 from detect import data, ops
-from detect.data.resize import LETTERBOX_GREY, Placement, preprocess
+from detect.data.classes import match_classes
+from detect.data.resize import FILLS, Placement, preprocess
 from detect.engine.devices import full_precision
+from detect.errors import UserError, suggest
 from detect.models import build
 from detect.models.spec import Spec, check_image_size, check_spec
 from detect.structures import Detections, Model, Size, Tree, Weights, as_size
+
+DEFAULT_THRESHOLD = 0.3
 
 Candidates = tuple[Array, Array, Array | None]
 """The decoded boxes, scores and labels that `ops.nms` takes."""
@@ -31,6 +36,7 @@ class Pipeline(NamedTuple):
     model: Model
     size: Size
     dtype: np.dtype
+    chosen: tuple[int, ...] = ()  # The labels of the classes that it finds, if not all.
 
     @classmethod
     def of(cls, spec: Spec, dtype: np.dtype, image_size: int | Sequence[int] | None) -> "Pipeline":
@@ -42,6 +48,17 @@ class Pipeline(NamedTuple):
         return cls(spec, model, size, dtype)
 
     @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the labels that it gives."""
+        names = self.spec["classes"]
+        return tuple(names[label] for label in self.chosen or range(len(names)))
+
+    @property
+    def threshold(self) -> float:
+        """The score that a prediction must pass by default."""
+        return self.spec.get("threshold", DEFAULT_THRESHOLD)
+
+    @property
     def nms(self) -> dict[str, Any]:
         """Every setting of `ops.nms`."""
         return (ops.nms.__kwdefaults__ or {}) | self.spec["nms"]
@@ -49,6 +66,21 @@ class Pipeline(NamedTuple):
     def with_threshold(self, threshold: Array | float) -> "Pipeline":
         """Returns the same pipeline with another score threshold, which may be traced."""
         return self._replace(spec=self.spec | {"nms": self.nms | {"score_threshold": threshold}})
+
+    def only(self, classes: Sequence[str] | None) -> "Pipeline":
+        """Returns a pipeline that finds only these of the model's classes, or for None all."""
+        names = self.spec["classes"]
+        if classes is None or list(classes) == names:
+            return self
+        if -1 in (labels := match_classes(classes, names).tolist()):
+            unknown = classes[labels.index(-1)]
+            raise UserError(f"The model has no class {unknown!r}. {suggest(unknown, names)}")
+        chosen = tuple(dict.fromkeys(labels))
+        if "scored" in self.spec:  # In a tree, a node then stands for its descendants too.
+            return self.of(self.spec | {"scored": chosen}, self.dtype, self.size)._replace(
+                chosen=chosen
+            )
+        return self._replace(chosen=chosen)
 
     def preprocess(self, image: Any) -> tuple[np.ndarray, Placement]:
         """Decodes anything that `data.decode` takes, and resizes it by the model's stored rule."""
@@ -61,7 +93,8 @@ class Pipeline(NamedTuple):
 
     def decode(self, outputs: Tree) -> Candidates:
         """Turns the network's outputs into boxes and scores."""
-        return jax.vmap(lambda one: self.model.decode(one, self.size))(outputs)
+        candidates = jax.vmap(lambda one: self.model.decode(one, self.size))(outputs)
+        return self._keep_chosen(*candidates) if self.chosen else candidates
 
     def suppress(self, candidates: Candidates) -> Detections:
         """Applies non-maximum suppression."""
@@ -74,10 +107,18 @@ class Pipeline(NamedTuple):
     def metadata(self) -> dict[str, Any]:
         """Returns what the user of an export needs to prepare its input and read its results."""
         resize = self.spec["resize"]
-        if resize.get("mode") == "letterbox":
-            resize = resize | {"fill": LETTERBOX_GREY}
-        classes, size = list(self.spec["classes"]), list(self.size)
+        if resize.get("mode") in FILLS:
+            resize = resize | {"fill": FILLS[resize["mode"]]}
+        classes, size = list(self.classes), list(self.size)
         return {"classes": classes, "image_size": size, "resize": resize, "nms": self.nms}
+
+    def _keep_chosen(self, boxes: Array, scores: Array, labels: Array | None) -> Candidates:
+        if labels is None:
+            return boxes, jnp.stack([scores[..., label] for label in self.chosen], axis=-1), None
+        is_label = (labels[..., None] == np.array(self.chosen)).astype(jnp.int32)
+        is_chosen = is_label.max(axis=-1) > 0
+        is_chosen = is_chosen[:, None] if scores.ndim == 3 else is_chosen
+        return boxes, jnp.where(is_chosen, scores, -jnp.inf), is_label.argmax(axis=-1)
 
 
 def to_pixels(detections: Detections, placement: Placement) -> PixelDetections:

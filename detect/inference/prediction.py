@@ -2,7 +2,8 @@
 
 import dataclasses
 import io
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from PIL import Image
@@ -16,19 +17,62 @@ NOTEBOOK_SIDES = (400, 900)
 """The least and the greatest long side of the image that a notebook shows."""
 
 
+class Labels(list[str]):
+    """A list of class names. Compared with one name, it gives a mask, and it takes one as index."""
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, str):
+            return np.array([name == other for name in self], bool)
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other) if isinstance(other, str) else super().__ne__(other)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = np.array(self, object)[index]
+        return chosen if isinstance(chosen, str) else Labels(chosen)
+
+
+class Detection(NamedTuple):
+    """One object of a prediction."""
+
+    box: np.ndarray
+    score: float
+    class_id: int
+    label: str
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
-    """The objects in one image, best first. In a notebook it shows as that image."""
+    """The objects in one image, best first. In a notebook it shows as that image.
+
+    A mask, a slice or an array of indices selects another prediction, as in
+    `prediction[prediction.labels == "dog"]`. One index, or iterating, gives a `Detection`.
+    """
 
     boxes: np.ndarray  # (k, 4) x1, y1, x2, y2 in pixels of the upright image.
     scores: np.ndarray  # (k,)
     class_ids: np.ndarray  # (k,) indices into the detector's classes.
-    labels: list[str]  # The classes' names.
+    labels: Labels  # The classes' names.
     image: Any  # As it was given.
     size: Size  # The upright image's height and width.
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __iter__(self) -> Iterator[Detection]:
+        columns = self.boxes, self.scores.tolist(), self.class_ids.tolist(), self.labels
+        return map(Detection, *columns)
+
+    @overload
+    def __getitem__(self, index: int | np.integer) -> Detection: ...
+    @overload
+    def __getitem__(self, index: slice | list | np.ndarray) -> "Prediction": ...
+    def __getitem__(self, index: Any) -> "Detection | Prediction":
+        boxes, scores, ids = self.boxes[index], self.scores[index], self.class_ids[index]
+        if isinstance(labels := self.labels[index], str):
+            return Detection(boxes, float(scores), int(ids), labels)
+        return Prediction(boxes, scores, ids, labels, self.image, self.size)
 
     def __repr__(self) -> str:
         objects = ", ".join(self._captions()[:MAX_IN_REPR]) or "nothing"
@@ -49,8 +93,15 @@ class Prediction:
 
     def records(self) -> list[dict[str, Any]]:
         """Returns a dictionary for each object, with its `label`, `score` and `box`."""
-        rows = zip(self.labels, self.scores.tolist(), self.boxes.tolist(), strict=True)
-        return [{"label": label, "score": score, "box": box} for label, score, box in rows]
+        return [{"label": x.label, "score": x.score, "box": x.box.tolist()} for x in self]
+
+    def to_supervision(self) -> Any:
+        """Returns a `Detections` of the supervision package, which must be installed."""
+        import supervision
+
+        names = {"class_name": np.array(self.labels, str)}
+        columns = {"xyxy": self.boxes, "confidence": self.scores, "class_id": self.class_ids}
+        return supervision.Detections(**{key: x.copy() for key, x in columns.items()}, data=names)
 
     def _captions(self) -> list[str]:
-        return [f"{name} {score:.2f}" for name, score in zip(self.labels, self.scores, strict=True)]
+        return [f"{x.label} {x.score:.2f}" for x in self]

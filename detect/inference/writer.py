@@ -1,13 +1,7 @@
 """Writes the folder that `detect predict --out` fills, which `detect train` takes as data.
 
-    NAME.drawn.jpg        all        a copy with its boxes; .png for a PNG, and .mp4 for a video
-    detections.json       json       the records
-    coco.json             json       annotations that point to the images
-    images/NAME.*         yolo, voc  the image as it was, or a frame
-    labels/NAME.txt       yolo       its boxes, whose classes are in data.yaml
-    annotations/NAME.xml  voc        its boxes
-
-No drawn copy has the stem of a label file, so none is ever taken for its image.
+docs/labelling.md lists its files. Each format has drawn copies, and all but json the undrawn images
+too. No drawn copy has the stem of a label file, so none is ever taken for its image.
 """
 
 import filecmp
@@ -16,9 +10,9 @@ import json
 import shutil
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -26,20 +20,41 @@ from PIL import Image
 from detect import data
 from detect.common.concurrency import prefetch_map
 from detect.common.outputs import PREDICTIONS, Manifest
-from detect.data import videos, writers
+from detect.data import drafts, videos, writers
 from detect.data.names import is_image
+from detect.data.writers import Labelled
 from detect.errors import UserError
+from detect.inference import uncertainty
 from detect.inference.prediction import Prediction
 
 DRAWN = ".drawn"
 IMAGES = "images"
 LABELS = {"yolo": "labels", "voc": "annotations"}
-RECORDS_FILE, COCO_FILE, DATA_YAML_FILE = "detections.json", "coco.json", "data.yaml"
-SHARED_FILES = {"json": [RECORDS_FILE, COCO_FILE], "yolo": [DATA_YAML_FILE], "voc": []}
+RECORDS_FILE, DATA_YAML_FILE, NEXT_FILE = "detections.json", "data.yaml", "label-next.md"
+LISTINGS: dict[str, dict[str, Callable[[list[Labelled], Sequence[str]], bytes]]] = {
+    "json": {"coco.json": writers.coco_json},
+    "cvat": {
+        "annotations.xml": writers.cvat_xml,
+        "cvat-labels.json": lambda _, classes: writers.cvat_labels(classes),
+    },
+    "labelstudio": {
+        "tasks.json": writers.label_studio_tasks,
+        "interface.xml": lambda _, classes: writers.label_studio_interface(classes),
+    },
+}
+"""By format, the files that describe all images of the last command, and what writes each."""
+OTHER_FILES = {"json": [RECORDS_FILE], "yolo": [DATA_YAML_FILE]}
 RESERVED = ("detections", "coco", "data", "classes", "labels")
 """The stems of the shared files, and of the text files that are read as lists of classes."""
+NEXT_TITLE = "# Label these next\n\nEach image has the number of corrections that it may need.\n\n"
 MAX_STEM_BYTES = 220
 JPEG_QUALITY = 95
+
+
+class _Draft(NamedTuple):
+    stem: str
+    item: Labelled
+    corrections: float
 
 
 class PredictionWriter:
@@ -47,19 +62,27 @@ class PredictionWriter:
 
     Attributes:
         corrected: The stems of the images that were skipped, because their labels were edited.
+        floor: The threshold that predictions should come with. Detections between it and the real
+            one are not written, and only tell how uncertain their image is.
     """
 
     def __init__(
-        self, folder: Path, format: str, classes: Sequence[str], inputs: Sequence[Path]
+        self,
+        folder: Path,
+        format: str,
+        classes: Sequence[str],
+        inputs: Sequence[Path],
+        threshold: float,
     ) -> None:
         """Refuses a folder that cannot take these results, before any work is done."""
         if folder.resolve() in {path.parent.resolve() for path in inputs}:
             raise UserError(f"--out={folder} holds files that are being read. Choose another.")
         self._manifest = Manifest(folder, PREDICTIONS, inputs)
         self._format, self._classes = format, classes
-        self._labelled: list[writers.Labelled] = []
+        self._threshold, self.floor = threshold, uncertainty.FLOOR * threshold
+        self._drafts: list[_Draft] = []
         data_yaml = writers.yolo_data_yaml(classes, IMAGES) if format == "yolo" else None
-        for name in SHARED_FILES[format]:
+        for name in (*LISTINGS.get(format, ()), *OTHER_FILES.get(format, ())):
             self._manifest.require_free(name)
         self._require_same_kind(data_yaml)
         if data_yaml:
@@ -82,27 +105,25 @@ class PredictionWriter:
     def images(self, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
         """Writes the predictions for image files, and yields each once it is written."""
 
-        def write(item: tuple[Prediction, str, str]) -> Prediction:
-            prediction, stem, source = item
-            if stem in self.corrected:
-                return prediction
-            suffix = ".png" if prediction.image.suffix.lower() == ".png" else ".jpg"
-            with self._manifest.writing(stem + DRAWN + suffix, source) as path:
-                prediction.draw().save(path, quality=JPEG_QUALITY)
-            self._annotate(prediction, stem, source)
-            return prediction
+        def write(item: tuple[Prediction, str, str]) -> tuple[Prediction, _Draft | None]:
+            prediction, draft = self._annotate(*item)
+            if draft:
+                suffix = ".png" if prediction.image.suffix.lower() == ".png" else ".jpg"
+                with self._manifest.writing(draft.stem + DRAWN + suffix, item[2]) as path:
+                    prediction.draw().save(path, quality=JPEG_QUALITY)
+            return prediction, draft
 
         named = ((prediction, *self._claim(prediction.image)) for prediction in predictions)
-        for prediction in prefetch_map(write, named):
-            self._labelled.append(_labelled(prediction, prediction.image))
+        for prediction, draft in prefetch_map(write, named):
+            self._record(draft)
             yield prediction
 
     def video(self, video: videos.Video, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
         """Writes the predictions for a video's frames, and yields each once it is written."""
 
-        def write(item: tuple[Prediction, str, str]) -> tuple[Prediction, np.ndarray]:
-            self._annotate(*item)
-            return item[0], np.asarray(item[0].draw())
+        def write(item: tuple[Prediction, str, str]) -> tuple[Prediction, _Draft | None, Any]:
+            prediction, draft = self._annotate(*item)
+            return prediction, draft, np.asarray(prediction.draw())
 
         stem, source = self._claim(video.path)
         named = (
@@ -113,18 +134,31 @@ class PredictionWriter:
             self._manifest.writing(f"{stem}{DRAWN}.mp4", source) as path,
             videos.writing(path, video.fps) as add,
         ):
-            for prediction, drawn in prefetch_map(write, named):
+            for prediction, draft, drawn in prefetch_map(write, named):
                 add(drawn)
+                self._record(draft)
                 yield prediction
 
-    def finish(self, records: list[dict[str, Any]]) -> None:
-        """Writes the files that list all predictions together."""
-        self._manifest.discard(RECORDS_FILE)
-        self._manifest.discard(COCO_FILE)
+    def finish(self, records: list[dict[str, Any]]) -> list[str]:
+        """Writes the files about all images. Returns their stems, most worth labelling first."""
+        for name in (RECORDS_FILE, NEXT_FILE, *itertools.chain(*LISTINGS.values())):
+            self._manifest.discard(name)
         if self._format == "json":
             self._manifest.write(RECORDS_FILE, json.dumps(records, indent=1).encode())
-            if self._labelled:
-                self._manifest.write(COCO_FILE, writers.coco_json(self._labelled, self._classes))
+        order = sorted(self._drafts, key=lambda draft: -draft.corrections)
+        # Label Studio shows its tasks in the order of their file.
+        listed = order if self._format == "labelstudio" else self._drafts
+        for name, write in LISTINGS.get(self._format, {}).items() if listed else ():
+            self._manifest.write(name, write([draft.item for draft in listed], self._classes))
+        if len(order) > 1 and not (self._manifest.folder / NEXT_FILE).exists():
+            lines = [f"    {draft.corrections:6.2f}  {draft.stem}\n" for draft in order]
+            self._manifest.write(NEXT_FILE, "".join([NEXT_TITLE, *lines]).encode())
+        return [draft.stem for draft in order]
+
+    def _record(self, draft: _Draft | None) -> None:
+        if draft:
+            drafts.record_draft(self._manifest.folder, draft.item, self._classes)
+            self._drafts.append(draft)
 
     def _require_same_kind(self, data_yaml: bytes | None) -> None:
         """Label files stay from one command to the next, so they must make one data set."""
@@ -159,27 +193,30 @@ class PredictionWriter:
         copy = self._manifest.folder / IMAGES / f"{stem}{path.suffix}"
         return self._edited[stem] == source or (copy.is_file() and filecmp.cmp(copy, path, False))
 
-    def _annotate(self, prediction: Prediction, stem: str, source: str) -> None:
-        """For a format with one file for each image, writes that file and the undrawn image."""
-        if self._format not in LABELS or stem in self.corrected:
-            return
-        copied = isinstance(prediction.image, Path) and is_image(prediction.image)
-        suffix = prediction.image.suffix if copied else ".jpg"
-        image_name = f"{IMAGES}/{stem}{suffix}"
-        with self._manifest.writing(image_name, source) as path:
-            if copied:
-                shutil.copyfile(prediction.image, path)
-            else:
-                Image.fromarray(data.decode(prediction.image)).save(path, quality=JPEG_QUALITY)
-        labelled, name = _labelled(prediction, Path(image_name)), f"{LABELS[self._format]}/{stem}"
+    def _annotate(
+        self, candidates: Prediction, stem: str, source: str
+    ) -> tuple[Prediction, _Draft | None]:
+        """Applies the threshold, and writes what the format has for each image apart."""
+        prediction = candidates[candidates.scores > self._threshold]
+        image, is_file = prediction.image, isinstance(prediction.image, Path)
+        if stem in self.corrected or (self._format == "json" and not is_file):
+            return prediction, None
+        if self._format != "json":
+            copied = is_file and is_image(image)
+            image = Path(IMAGES, stem + (image.suffix if copied else ".jpg"))
+            with self._manifest.writing(image.as_posix(), source) as path:
+                if copied:
+                    shutil.copyfile(prediction.image, path)
+                else:
+                    Image.fromarray(data.decode(prediction.image)).save(path, quality=JPEG_QUALITY)
+        item = Labelled(image, prediction.size, prediction.boxes, prediction.class_ids)
+        name = f"{LABELS.get(self._format)}/{stem}"
         if self._format == "yolo":
-            self._manifest.write(f"{name}.txt", writers.yolo_text(labelled), source)
-        else:
-            self._manifest.write(f"{name}.xml", writers.voc_xml(labelled, self._classes), source)
-
-
-def _labelled(prediction: Prediction, image: Path) -> writers.Labelled:
-    return writers.Labelled(image, prediction.size, prediction.boxes, prediction.class_ids)
+            self._manifest.write(f"{name}.txt", writers.yolo_text(item), source)
+        elif self._format == "voc":
+            self._manifest.write(f"{name}.xml", writers.voc_xml(item, self._classes), source)
+        corrections = uncertainty.expected_corrections(candidates, self._threshold)
+        return prediction, _Draft(stem, item, corrections)
 
 
 def _safe_stem(stem: str) -> str:

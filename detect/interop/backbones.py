@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from detect.errors import UserError
-from detect.interop import timm
+from detect.interop import hub, timm
 from detect.interop.state_dicts import read_state_dict
 from detect.interop.timm import Arrays
 
@@ -17,11 +17,13 @@ class FinetuneDefaults(NamedTuple):
         learning_rate_factor: Multiplies the learning rate of the backbone's parameters.
         frozen_on_cpu: Patterns for the layers that do not train on a CPU.
         frozen_on_accelerator: The same for a GPU or TPU.
+        head_rate: If the later layers need their own factor on the learning rate, that factor.
     """
 
     learning_rate_factor: float = 1.0
     frozen_on_cpu: tuple[str, ...] = ()
     frozen_on_accelerator: tuple[str, ...] = ()
+    head_rate: float | None = None
 
 
 class DarknetWeights(NamedTuple):
@@ -88,6 +90,9 @@ BACKBONES = {
         parts={"vit": "detect.nets:DINOv2"},
         extends="detect.nets:DetrResNet50",
     ),
+    "detect.nets:OwlViT": Backbone(
+        cost=2.3, finetune=FinetuneDefaults(0.01, ("backbone",), ("backbone/stem*",), 0.25)
+    ),
     "detect.nets:darknet19": Backbone(
         darknet_weights=DarknetWeights("darknet19_448.conv.23", 79_327_104, "darknet19_imagenet")
     ),
@@ -106,7 +111,7 @@ def fetch_backbone(spec: Mapping[str, Any]) -> Arrays:
     """Returns the usual weights of a model's backbone, which must have a `hub_repository`."""
     backbone = backbone_of(spec)
     assert backbone.hub_repository
-    arrays = dict(read_backbone(timm.download(backbone.hub_repository), spec["backbone"]))
+    arrays = dict(read_backbone(hub.weights(backbone.hub_repository), spec["backbone"]))
     for name, fn in backbone.parts.items():
         part = fetch_backbone({"backbone": {"fn": fn}})
         arrays |= {path.replace("/backbone/", f"/backbone/{name}/"): x for path, x in part.items()}

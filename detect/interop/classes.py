@@ -23,6 +23,7 @@ COCO_BY_ID = (
     *("clock", "vase", "scissors", "teddy bear", "hair drier", "toothbrush"),
 )
 """COCO's categories 1 to 90. Ten of those ids have no class."""
+COCO = tuple(name for name in COCO_BY_ID if name != UNUSED)
 
 
 def distinct(names: Sequence[str], first: int = 0) -> list[str]:

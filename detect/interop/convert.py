@@ -10,8 +10,10 @@ import jax
 import numpy as np
 
 from detect.common import pytrees
+from detect.common.gcs import Location
 from detect.common.outputs import write_outputs
 from detect.data import decode, synthetic
+from detect.data.classes import class_list
 from detect.data.resize import resize as stretch
 from detect.errors import UserError, suggest
 from detect.inference.pipeline import Pipeline
@@ -53,10 +55,11 @@ def import_model(
 
 
 def export_model(
-    model: Path,
+    model: Location,
     format: str,
     out: Path,
     *,
+    classes: str | Sequence[str] | None = None,
     image_size: int | Sequence[int] | None = None,
     trust: Collection[str] = (),
 ) -> list[Path]:
@@ -67,8 +70,11 @@ def export_model(
     if format not in FORMATS:
         raise UserError(f"There is no format {format!r}. {suggest(format, FORMATS)}")
     require("export", *FORMATS[format], purpose=f"Exporting to {format}")
-    saved = store.load_complete(Path(named.locate(model)), trust)
-    pipeline = Pipeline.of(saved.spec, np.dtype("float32"), image_size)
+    classes = class_list(classes)
+    saved = named.open_model(model, classes, trust)
+    pipeline = Pipeline.of(saved.spec, np.dtype("float32"), image_size).only(classes)
+    if format == "darknet" and pipeline.chosen:
+        raise UserError("darknet's files hold all of a model's classes. Leave out --classes.")
     with jax.default_matmul_precision("highest"):
         if format == "darknet":
             files = _darknet_files(saved, pipeline, out)

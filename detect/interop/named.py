@@ -1,15 +1,21 @@
-"""Our own trained detectors. Their backbones are on the hub, and the rest is in the package."""
+"""Opens a model by its path or its name.
 
-import zlib
+Our own detectors have their backbones on the hub, and the rest in the package.
+"""
+
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 
 from detect.common import pytrees
 from detect.common.gcs import Location
+from detect.errors import UserError, suggest
 from detect.interop.backbones import backbone_of, fetch_backbone
+from detect.interop.catalogue import HUB_PREFIX, MODELS
+from detect.interop.classes import COCO
+from detect.interop.owl import read_owl
 from detect.models import build, store
 from detect.models.spec import Spec, variable_shapes
 from detect.models.store import SavedModel
@@ -19,9 +25,31 @@ FOLDER = Path(__file__).parents[1] / "weights"
 NETWORK_KEYS = ("fn", "backbone", "filters")
 
 
-def names() -> list[str]:
-    """Lists the shipped detectors."""
-    return sorted(file.parent.name for file in FOLDER.glob(f"*/{store.SPEC_FILE}"))
+def is_name(model: Location) -> bool:
+    """Whether a model is given by its name. A path that exists wins."""
+    return (str(model) in MODELS or str(model).startswith(HUB_PREFIX)) and not Path(model).exists()
+
+
+def is_open_vocabulary(model: Location) -> bool:
+    """Whether a model's classes are whichever names it is opened with."""
+    return is_name(model) and (str(model) not in MODELS or MODELS[str(model)].open_vocabulary)
+
+
+def open_model(
+    model: Location, classes: Sequence[str] | None = None, trust: Collection[str] = ()
+) -> SavedModel:
+    """Reads a model that can run. An open vocabulary becomes `classes`, by default COCO's."""
+    name = str(model)
+    if is_open_vocabulary(model):
+        repository = MODELS[name].repository if name in MODELS else name.removeprefix(HUB_PREFIX)
+        return read_owl(repository, classes or COCO)
+    if is_name(model):
+        shipped = store.load(FOLDER / name)
+        whole = pytrees.unflatten(_with_backbone(shipped, shipped.spec))
+        return SavedModel(shipped.spec, whole["params"], whole["stats"])
+    if Path(model).name == name and not Path(model).exists():
+        raise UserError(f"There is no model at {name}, or of that name. {suggest(name, MODELS)}")
+    return store.load_complete(Path(model), trust)
 
 
 def start_for(spec: Spec) -> PretrainedWeights | None:
@@ -33,29 +61,16 @@ def start_for(spec: Spec) -> PretrainedWeights | None:
     network = spec
     if base := backbone_of(spec).extends:
         network = spec | {"backbone": spec["backbone"] | {"fn": base}}
-    for name in names():
-        shipped = store.load(FOLDER / name)
+    for folder in sorted(file.parent for file in FOLDER.glob(f"*/{store.SPEC_FILE}")):
+        shipped = store.load(folder)
         if all(shipped.spec[key] == network.get(key) for key in NETWORK_KEYS):
             arrays, wanted = _with_backbone(shipped, spec), variable_shapes(build(**spec))
             arrays = {
                 path: _widen(arrays[path], x.shape) for path, x in pytrees.flatten(wanted).items()
             }
             outputs = build(**shipped.spec).class_outputs
-            return PretrainedWeights(name, arrays, shipped.spec["classes"], outputs)
+            return PretrainedWeights(folder.name, arrays, shipped.spec["classes"], outputs)
     return None
-
-
-def locate(model: Location) -> Location:
-    """Returns a path as it is, and for a name a model directory in the user's cache."""
-    if str(model) not in names() or Path(model).exists():
-        return model
-    checksum = zlib.crc32((FOLDER / str(model) / store.WEIGHTS_FILE).read_bytes())
-    folder = platformdirs.user_cache_path("detect", appauthor=False) / f"{model}-{checksum:08x}"
-    if not (folder / store.SPEC_FILE).exists():
-        shipped = store.load(FOLDER / str(model))
-        whole = pytrees.unflatten(_with_backbone(shipped, shipped.spec))
-        store.save(folder, shipped.spec, whole["params"], whole["stats"])
-    return folder
 
 
 def ship(saved: SavedModel, folder: Path) -> None:

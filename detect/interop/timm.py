@@ -2,13 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 
-from detect.errors import UserError
 from detect.nets.vit import PATCH, POSITIONS
 
 Arrays = Mapping[str, np.ndarray]
@@ -30,24 +27,11 @@ DINOV2_LAYERS = {
 }
 
 
-def download(repository: str) -> Path:
-    """Returns the path of the repository's weights, downloading them unless they are at hand."""
-    own = platformdirs.user_cache_path("detect", appauthor=False) / repository / "model.safetensors"
-    if own.is_file():
-        return own
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    try:
-        cached = try_to_load_from_cache(repository, "model.safetensors")
-        return Path(
-            cached if isinstance(cached, str) else hf_hub_download(repository, "model.safetensors")
-        )
-    except Exception as error:  # The hub's client passes on the errors of whichever HTTP library.
-        raise UserError(
-            f"Cannot fetch the pretrained weights {repository} ({type(error).__name__}). Download "
-            f"model.safetensors from https://huggingface.co/{repository} on any machine, and save "
-            f"it as {own}."
-        ) from error
+def dense_or_norm(state: Arrays, ours: str, theirs: str) -> dict[str, np.ndarray]:
+    """Converts PyTorch's Linear or LayerNorm of the name `theirs` to Flax's at the path `ours`."""
+    weight = state[f"{theirs}.weight"]
+    name = "scale" if weight.ndim == 1 else "kernel"
+    return {f"{ours}/{name}": weight.T, f"{ours}/bias": state[f"{theirs}.bias"]}
 
 
 def _convolution(name: str, kernel: np.ndarray, bias: np.ndarray | None) -> dict[str, np.ndarray]:
@@ -112,17 +96,11 @@ def convert_dinov2(state: Arrays, config: Mapping[str, Any]) -> Arrays | None:
     """Converts a DINOv2, and resamples its patch embedding from 14 to 16 pixels."""
     if "blocks.0.ls1.gamma" not in state or np.shape(state.get("pos_embed", ()))[1:2] != (TOKENS,):
         return None
-
-    def layer(ours: str, theirs: str) -> dict[str, np.ndarray]:
-        weight = state[f"{theirs}.weight"]
-        name = "scale" if weight.ndim == 1 else "kernel"
-        return {f"{ours}/{name}": weight.T, f"{ours}/bias": state[f"{theirs}.bias"]}
-
     kernel, positions = state["patch_embed.proj.weight"], state["pos_embed"][0]
     # With this, a patch of 16 pixels is read as if it had been shrunk to the 14 of the weights.
     shrink = _area_weights(PATCH, kernel.shape[-1])
     kernel = np.einsum("fcyx,yi,xj->ijcf", kernel, shrink, shrink, optimize=True)
-    arrays = layer("norm", "norm") | {
+    arrays = dense_or_norm(state, "norm", "norm") | {
         "stem/kernel": kernel.reshape(-1, kernel.shape[-1]),
         "stem/bias": state["patch_embed.proj.bias"],
         "stem_token": state["cls_token"][0, 0] + positions[0],
@@ -133,7 +111,7 @@ def convert_dinov2(state: Arrays, config: Mapping[str, Any]) -> Arrays | None:
         arrays[f"{ours}/attention_gain"] = state[f"{theirs}.ls1.gamma"]
         arrays[f"{ours}/mlp_gain"] = state[f"{theirs}.ls2.gamma"]
         for name, their_name in DINOV2_LAYERS.items():
-            arrays |= layer(f"{ours}/{name}", f"{theirs}.{their_name}")
+            arrays |= dense_or_norm(state, f"{ours}/{name}", f"{theirs}.{their_name}")
     return {f"params/backbone/{path}": array for path, array in arrays.items()}
 
 

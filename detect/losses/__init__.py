@@ -2,9 +2,10 @@
 
 from detect.losses.aligned import aligned_loss
 from detect.losses.classification import classification_loss
-from detect.losses.entropy import cross_entropy
+from detect.losses.entropy import cross_entropy, focal_loss
 from detect.losses.iou import iou_loss
 from detect.losses.reduction import total
+from detect.losses.sets import set_loss
 from detect.losses.ssd import ssd_loss
 from detect.losses.yolo9000 import yolo9000_loss
 from detect.losses.yolov1 import yolov1_loss
@@ -17,7 +18,9 @@ __all__ = [
     "aligned_loss",
     "classification_loss",
     "cross_entropy",
+    "focal_loss",
     "iou_loss",
+    "set_loss",
     "ssd_loss",
     "total",
     "yolo9000_loss",

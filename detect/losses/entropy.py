@@ -1,8 +1,8 @@
-"""Softmax cross-entropy, for the class terms of the losses."""
+"""Cross-entropies, for the class terms of the losses."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 
 def cross_entropy(
@@ -12,3 +12,16 @@ def cross_entropy(
     # Selecting by comparison keeps the gradient elementwise; a gather's would be a scatter.
     chosen = labels[..., None] == jnp.arange(logits.shape[-1])
     return -jnp.where(chosen, jax.nn.log_softmax(logits), 0).sum(axis=-1)
+
+
+def focal_loss(
+    logits: Float[Array, "..."], labels: ArrayLike, *, alpha: float = 0.25, gamma: float = 2.0
+) -> Float[Array, "..."]:
+    """Computes the elementwise sigmoid focal loss (Lin et al., 2017) for labels of 0 or 1.
+
+    It is -(1 - p)^gamma log p, where p is the label's probability, times `alpha` for a positive
+    and 1 - `alpha` for a negative.
+    """
+    margin = jnp.where(labels, logits, -logits)
+    focus = jnp.exp(gamma * jax.nn.log_sigmoid(-margin))
+    return -jnp.where(labels, alpha, 1 - alpha) * focus * jax.nn.log_sigmoid(margin)

@@ -1,9 +1,11 @@
 """One entry point for every metric, and its result as a table."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from detect.common.text import pluralise
 from detect.data import Results, Samples
 from detect.errors import UserError, suggest
 from detect.metrics import classification, coco, voc
@@ -30,6 +32,7 @@ def score(metric: str, truth: Samples, results: Results) -> dict[str, Any]:
     A class with no ground truth has an AP of None and is left out of the means. `recall` is the
     mean over classes, using every detection; for COCO it is AR100, and `stats` has all twelve.
     The metric "top1" is for classifiers, and gives `top1` and `top5` in place of these.
+    If some of the ground truth is uncorrected drafts, `model_labelled` counts those images.
     """
     if metric not in METRICS:
         raise UserError(f"There is no metric {metric!r}. {suggest(metric, METRICS)}")
@@ -42,7 +45,7 @@ def score(metric: str, truth: Samples, results: Results) -> dict[str, Any]:
             raise UserError("The metric top1 needs data with a label for each image.")
         top1, top5 = (classification.top_k(truth.image_labels, results, k) for k in (1, 5))
         return {"metric": metric, "protocol": METRICS[metric], "top1": top1, "top5": top5}
-    extras = {}
+    extras: dict[str, Any] = {"model_labelled": truth.num_drafts} if truth.num_drafts else {}
     if metric == "coco":
         precisions, recalls, extras["stats"] = coco.evaluate(truth, results)
     else:
@@ -75,7 +78,17 @@ def describe(scores: dict[str, Any]) -> str:
         return f"  {name:<{width}}  {'absent' if value is None else f'{value:.4f}'}"
 
     tables = ["\n".join(map(line, section, section.values())) for section in sections if section]
-    return METRICS[scores["metric"]] + "\n" + "\n\n".join(tables)
+    return METRICS[scores["metric"]] + "\n" + "\n\n".join(filter(None, [*tables, caveat(scores)]))
+
+
+def caveat(scores: Mapping[str, Any]) -> str:
+    """Returns a sentence about the model-labelled images that a score rests on, if it has any."""
+    if not (count := scores.get("model_labelled")):
+        return ""
+    return (
+        f"This rests on {pluralise(count, 'model-labelled image')} that nobody has corrected, so "
+        "it measures agreement with the model that drafted them."
+    )
 
 
 def validate_results(results: Results, truth: Samples) -> Results:

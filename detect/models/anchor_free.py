@@ -18,7 +18,7 @@ from detect.nets.pyramid import CellOutputs
 from detect.structures import Loss, Model, Size, Targets
 
 
-@Family("detector", loss="detect.losses:aligned_loss", learns_from_crops=True)
+@Family("detector", loss="detect.losses:aligned_loss", learns_from_crops=True, stores_features=True)
 def anchor_free(
     classes: Sequence[str],
     image_size: Size,

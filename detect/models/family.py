@@ -15,6 +15,7 @@ class Family(NamedTuple):
         loss_arguments: The keyword arguments that it passes to its loss, so configs omit them.
         darknet_section: The last section of its darknet .cfg file, if darknet can run it.
         learns_from_crops: Whether training on small crops prepares it for whole images.
+        stores_features: Whether fine-tuning on a CPU freezes its backbone and stores the features.
     """
 
     kind: Literal["detector", "classifier"] | None = None
@@ -22,6 +23,7 @@ class Family(NamedTuple):
     loss_arguments: tuple[str, ...] = ()
     darknet_section: Literal["detection", "region", "softmax"] | None = None
     learns_from_crops: bool = False
+    stores_features: bool = False
 
     def loss_for(self, spec: Mapping[str, Any]) -> str | None:
         """Returns the usual loss of one of its models."""

@@ -5,6 +5,7 @@ classes     the class names
 image_size  the input's side, or its [height, width]
 resize      the arguments of `detect.data.resize.preprocess`, which turns an image into an input
 nms         the arguments of `detect.ops.nms`
+threshold   the score that predictions must pass by default, if not the usual one
 ...         the builder's other arguments
 """
 
@@ -21,7 +22,7 @@ from detect.structures import Model, Size, Tree, as_size
 
 Spec = dict[str, Any]
 
-INFERENCE_KEYS = ("resize", "nms")
+INFERENCE_KEYS = ("resize", "nms", "threshold")
 """The keys of a spec that are not arguments of its builder."""
 MAX_SIDE = 8192
 MAX_DETECTIONS = 100_000
@@ -56,6 +57,10 @@ def check_spec(spec: Spec) -> None:
         raise UserError("The model's classes must be a list of names.")
     if unknown := spec["resize"].keys() - {"mode", "filter"}:
         raise UserError(f"The model's resize has the unknown key {min(unknown)}.")
+    if not 0 <= spec.get("threshold", 0) <= 1:
+        raise UserError(
+            f"The model's threshold is {spec['threshold']}, but scores run from 0 to 1."
+        )
     for key in ("max_detections", "max_candidates"):
         count = spec["nms"].get(key)
         if count is not None and not (isinstance(count, int) and 1 <= count <= MAX_DETECTIONS):

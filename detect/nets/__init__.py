@@ -12,6 +12,7 @@ from detect.nets.darknet_zoo import (
 )
 from detect.nets.fused import DetrDINOv2
 from detect.nets.network import Network
+from detect.nets.owl import OwlHead, OwlViT
 from detect.nets.pyramid import CellHead, FeaturePyramid
 from detect.nets.resnet import DetrResNet50, ResNet18, ResNet50
 from detect.nets.ssd import SSDHead
@@ -28,6 +29,8 @@ __all__ = [
     "DetrResNet50",
     "FeaturePyramid",
     "Network",
+    "OwlHead",
+    "OwlViT",
     "ResNet18",
     "ResNet50",
     "SSDHead",

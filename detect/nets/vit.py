@@ -5,51 +5,17 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from detect.errors import UserError
 from detect.nets.layers import IMAGENET_MEAN, IMAGENET_STD, FeatureMap, FeatureMaps, standardise
+from detect.nets.transformer import Block
 from detect.ops.folding import space_to_depth
 
 PATCH = 16
 HEAD_WIDTH = 64
 POSITIONS = 37
 """The side of the grid of position embeddings. They are resized to the input's grid."""
-
-Tokens = Float[Array, "n tokens width"]
-
-
-class _Block(nn.Module):
-    """A transformer block. Residual sums and norms are in float32, and products in `dtype`."""
-
-    dtype: jnp.dtype
-
-    @nn.compact
-    def __call__(self, x: Tokens) -> Tokens:
-        width = x.shape[-1]
-
-        def dense(x: Tokens, units: int, name: str) -> Tokens:
-            return nn.Dense(units, dtype=self.dtype, name=name)(x)
-
-        def gain(name: str) -> Array:
-            return self.param(name, nn.initializers.constant(0.1), (width,))
-
-        y = dense(nn.LayerNorm(name="attention_norm")(x), 3 * width, "qkv")
-        x += gain("attention_gain") * dense(_attend(y), width, "attention_out")
-        y = dense(nn.LayerNorm(name="mlp_norm")(x), 4 * width, "mlp_in")
-        y *= (1 + lax.erf(y * 0.5**0.5)) / 2
-        return x + gain("mlp_gain") * dense(y, width, "mlp_out")
-
-
-def _attend(qkv: Float[Array, "n tokens 3*width"]) -> Tokens:
-    heads = qkv.reshape(*qkv.shape[:2], -1, HEAD_WIDTH).swapaxes(1, 2)
-    queries, keys, values = jnp.split(heads, 3, axis=1)
-    logits = jnp.einsum(
-        "nhqc,nhkc->nhqk", queries * HEAD_WIDTH**-0.5, keys, preferred_element_type=jnp.float32
-    )
-    mixed = nn.softmax(logits).astype(qkv.dtype) @ values
-    return mixed.swapaxes(1, 2).reshape(*qkv.shape[:2], -1)
 
 
 class DINOv2(nn.Module):
@@ -86,8 +52,9 @@ class DINOv2(nn.Module):
         x = jnp.hstack([class_token, x.reshape(n, -1, width)])
 
         norm, tapped = nn.LayerNorm(dtype=images.dtype, name="norm"), []
+        shape = images.dtype, width // HEAD_WIDTH, 4 * width
         for block in range(1, max(self.taps) + 1):
-            x = _Block(images.dtype, name=f"block{block}")(x)
+            x = Block(*shape, layer_scale=True, name=f"block{block}")(x)
             if block in self.taps:
                 tapped.append(norm(x[:, 1:]).reshape(n, rows, columns, width))
         x = jnp.concatenate(tapped, axis=-1)

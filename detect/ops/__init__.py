@@ -26,6 +26,7 @@ from detect.ops.kmeans import kmeans_anchors, mean_iou
 from detect.ops.matching import (
     match_best,
     match_bipartite,
+    match_hungarian,
     match_nearest,
     match_task_aligned,
     mine_hard_negatives,
@@ -71,6 +72,7 @@ __all__ = [
     "kmeans_anchors",
     "match_best",
     "match_bipartite",
+    "match_hungarian",
     "match_nearest",
     "match_task_aligned",
     "mean_iou",

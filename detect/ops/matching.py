@@ -135,6 +135,22 @@ def match_task_aligned(
     return index, (alignment * scale[:, None]).max(axis=0)
 
 
+def match_hungarian(costs: Float[Array, "predictions boxes"], mask: Bool[Array, " boxes"]) -> Match:
+    """Gives each real box a prediction of its own, at the least total cost.
+
+    Returns each prediction's box index, and whether it has one. With more boxes than predictions,
+    the dearest go without.
+    """
+    import optax  # It takes longer to import than all of this package.
+
+    # Padding costs the same for every prediction, and more than any real box.
+    costs = jnp.nan_to_num(costs, posinf=0, neginf=0)
+    costs = jnp.where(mask, costs, jnp.where(mask, costs, 0).max() + 1)
+    predictions, boxes = optax.assignment.hungarian_algorithm(costs)
+    index = jnp.full(len(costs), -1).at[predictions].set(boxes)
+    return jnp.maximum(index, 0), (index >= 0) & jnp.asarray(mask)[index]
+
+
 def mine_hard_negatives(
     losses: Float[Array, " priors"],
     positive: Bool[Array, " priors"],

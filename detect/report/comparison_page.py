@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from detect.common.text import pluralise
-from detect.metrics.scores import HEADLINES
+from detect.metrics.scores import HEADLINES, caveat
 from detect.metrics.voc import IOU_THRESHOLD
 from detect.report import charts, page
 from detect.report.analysis import RECALLS
@@ -59,6 +59,7 @@ def _scores(runs: Sequence[Record]) -> Section:
     about = "An unfinished run shows its best validation scores so far."
     if len(protocols) > 1:
         about = f"These come from different images or metrics, and do not rank the runs. {about}"
+    about += "".join(f" {run.name}: {caveat(run.scores)}" for run in runs if caveat(run.scores))
     return Section("Scores", about, page.table(head, rows))
 
 

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detect.common.outputs import write_outputs
+from detect.common.files import write_atomic
+from detect.common.outputs import require_signed
 from detect.errors import UserError
 from detect.report.markup import Html, join, tag
 
@@ -49,12 +50,18 @@ def document(kind: str, title: str, lead: Any, sections: Iterable[Section]) -> H
 
 def save(path: Path, page: Html) -> None:
     """Writes a page, in the place of nothing but an earlier page of the same kind."""
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"A report is HTML, but {path} does not end in .html. Choose another name.")
     header = re.search('<header><p class="kind">(.*?)</p>', page)
     assert header
-    content = page.encode(errors="backslashreplace")  # A file's name need not be Unicode.
-    write_outputs({path: content}, f"a {header[1].lower()} page", header[0].encode())
+    check_free(path, header[1])
+    write_atomic(path, page.encode(errors="backslashreplace"))  # A file's name need not be Unicode.
+
+
+def check_free(path: Path, kind: str) -> None:
+    """Refuses a path at which a page of this kind may not be written."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"A report is HTML, but {path} does not end in .html. Choose another name.")
+    signature = f'<header><p class="kind">{kind}</p>'.encode()
+    require_signed(path, f"a {kind.lower()} page", signature)
 
 
 def paragraph(*content: Any) -> Html:

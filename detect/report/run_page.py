@@ -6,7 +6,7 @@ import numpy as np
 
 from detect.metrics import METRICS, coco
 from detect.metrics.diagnosis import BACKGROUND_IOU, THRESHOLDS
-from detect.metrics.scores import HEADLINES
+from detect.metrics.scores import HEADLINES, caveat
 from detect.metrics.voc import IOU_THRESHOLD
 from detect.report import charts, confusion, page, scenes
 from detect.report.analysis import RECALLS, Analysis
@@ -56,6 +56,7 @@ def _lead(run: Record) -> list[Html | None]:
     if scores["split"]:
         size = f" ({analysis['pictures']:,} images)" if analysis else ""
         sentences.append(f"Scored on {scores['split']}{size}, by {METRICS[scores['metric']]}.")
+        sentences += filter(None, [caveat(scores)])
     elif run.final_scores is not None:
         sentences.append("There were no validation or test images to score.")
     figures = {name: page.score(scores[key]) for key, name in HEADLINES.items() if key in scores}

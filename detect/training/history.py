@@ -68,7 +68,7 @@ def choose_images(
 
 def of_start(start: assemble.Start | None) -> Fingerprints | None:
     """Returns what the model that a run starts from was trained on, if that is known."""
-    if start is None or not start.path.is_dir():
+    if not (start and start.path and start.path.is_dir()):
         return None
     return trained_on(start.path, start.model.spec)
 

@@ -48,7 +48,7 @@ def train(request: Request, run: RunDirectory) -> tuple[Config, dict[str, Any]]:
             if not run.is_run:
                 run.require_unused()
             if not run.has_progress:
-                start = assemble.load_start(requested)
+                start = assemble.load_start(requested, given.splits.train.classes)
             elif request.inherited:
                 return given.splits.unchanged()
             elif selection := run.read_selection(fingerprint(given)):

@@ -142,7 +142,7 @@ def test_predict_goes_on_past_broken_files(demo_model, inputs):
     assert records[0].keys() == {"image", "label", "score", "box"}
 
 
-@pytest.mark.parametrize("format", ["json", "yolo", "voc"])
+@pytest.mark.parametrize("format", ["json", "yolo", "voc", "cvat", "labelstudio"])
 def test_results_are_read_back_with_the_undrawn_images(demo_model, inputs, format):
     originals, out = contents(inputs), inputs / "out"
     command = "predict", demo_model, inputs, f"--out={out}", f"--format={format}"
@@ -162,7 +162,9 @@ def test_results_are_read_back_with_the_undrawn_images(demo_model, inputs, forma
         one, wanted = samples.take([row]), [x for x in records if x["image"] == source]
         assert [one.classes[label] for label in one.labels] == [x["label"] for x in wanted]
         boxes = np.reshape([x["box"] for x in wanted], (-1, 4))
-        np.testing.assert_allclose(one.boxes, boxes, atol=0.5 if format == "voc" else 1e-3)
+        np.testing.assert_allclose(
+            one.boxes, boxes, atol={"voc": 0.5, "cvat": 0.005}.get(format, 1e-3)
+        )
 
 
 @pytest.mark.slow

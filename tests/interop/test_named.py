@@ -1,4 +1,6 @@
-"""The detector that ships in the package."""
+"""Named models, and the detector that ships in the package."""
+
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -7,11 +9,11 @@ from numpy.testing import assert_allclose
 
 import detect
 from detect.common import pytrees
-from detect.interop import named
+from detect.interop import hub, named, owl
 from detect.models import build, store
 from detect.models.spec import variable_shapes
 from detect.models.transfer import initialiser
-from tests.helpers import cli_json, spec_of
+from tests.helpers import ROOT, cli_json, refusal, spec_of
 from tests.oracles.boxes import iou
 
 CHOSEN = {"model.image_size": 64, "model.stride": 8}
@@ -32,8 +34,34 @@ def test_another_network_does_not_start_from_it():
 
 def test_a_path_wins_over_the_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "voc").mkdir()
-    assert named.locate("voc") == "voc"
+    assert named.is_name("voc") and named.is_open_vocabulary("owlvit")
+    for name in ("voc", "owlvit"):
+        (tmp_path / name).mkdir()
+        assert f"no model at {name}" in refusal("export", name, "--format=onnx", "--out=m.onnx")
+
+
+def test_a_misspelt_name_is_offered_the_right_one():
+    with pytest.raises(detect.UserError, match="Did you mean owlvit"):
+        detect.load("owl-vit")
+
+
+def test_the_list_of_models_agrees_with_the_manual():
+    results = (ROOT / "docs/results.md").read_text("utf-8")
+    listed = cli_json("models")
+    assert [x["name"] for x in listed] == ["voc", "owlvit"]
+    assert all(x["licence"] and f"{x['score']:.3f}" in results for x in listed)
+
+
+def test_without_a_network_the_message_says_where_the_files_go(new_machine, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: 1 / 0)
+    names = ["config.json", "model.safetensors", "vocab.json", "merges.txt"]
+    with pytest.raises(detect.UserError, match=", ".join(names)) as refused:
+        detect.load("hf:someone/absent")
+    folder = Path(str(refused.value).partition("into the folder ")[2])
+    folder.mkdir(parents=True)
+    for name in names:
+        (folder / name).touch()
+    assert hub.download("someone/absent", *owl.FILES) == [folder / name for name in names]
 
 
 @pytest.fixture

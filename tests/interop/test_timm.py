@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import cv2
 import jax
 import numpy as np
@@ -9,7 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from detect import UserError, data, nets
 from detect.common import pytrees
-from detect.interop import timm
 from detect.interop.backbones import BACKBONES, fetch_backbone, read_backbone
 from detect.models import build
 from detect.models.spec import variable_shapes
@@ -27,16 +24,6 @@ def test_the_hubs_weights_fill_their_backbone(backbone, from_hub):
     assert {path: x.shape for path, x in arrays.items()} == {
         path: x.shape for path, x in expected.items() if "/backbone/" in path
     }
-
-
-def test_without_a_network_the_message_says_where_the_file_goes(new_machine, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: 1 / 0)
-    with pytest.raises(UserError, match="save it as") as refused:
-        timm.download("someone/absent")
-    path = Path(str(refused.value).partition("save it as ")[2].removesuffix("."))
-    path.parent.mkdir(parents=True)
-    path.touch()
-    assert timm.download("someone/absent") == path
 
 
 @pytest.mark.slow

@@ -37,6 +37,7 @@ REPAIRS = {
     "duplicate_box": "duplicate boxes removed",
 }
 NOTES = {
+    "model_labelled": "model-labelled images, whose drafts are as `detect predict` wrote them",
     "empty_labels": "images labelled as empty, kept as background",
     "no_label_file": (
         "images with no label file, kept as background; --config.data.unlabelled=skip leaves "

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from detect.data.drafts import uncorrected
 from detect.data.ingest.findings import Findings, format_errors
 from detect.data.ingest.measuring import measure_images
 from detect.data.ingest.repair import SIZE_MISMATCHES, build_splits
@@ -66,6 +67,10 @@ def read(
             raw.images, findings, pixels=pixels, skip_unreadable=skip_unreadable
         )
         names, splits = build_splits(raw, findings, subset=classes, size_mismatch=size_mismatch)
+        for name, samples in splits.items():
+            splits[name] = replace(samples, drafts=uncorrected(samples, Path(source).absolute()))
+        for image in sorted({image for samples in splits.values() for image in samples.drafts}):
+            findings.add("model_labelled", image)
         if not pixels:
             splits = {name: replace(samples, pictures=None) for name, samples in splits.items()}
         dataset = Dataset(names, splits, raw.metric, str(source), raw.format, findings)

@@ -14,6 +14,8 @@ from detect.data.parsing import to_floats
 from detect.data.readers.shapes import ellipse_box, enclosing_box
 from detect.errors import UserError
 
+MODEL_VERSION = "detect"
+"""Marks our own drafts, which stand in for annotations. Other predictions do not."""
 _LABEL_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels")
 _SHAPE_KEYS = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation", "points", "rle")
 
@@ -44,7 +46,7 @@ def _tasks(document: Any) -> list[dict]:
     for index, record in enumerate(records):
         if isinstance(record.get("data"), dict):
             annotations = _objects(record.get("annotations") or record.get("completions") or [])
-            tasks[index] = record | {"annotations": annotations}
+            tasks[index] = record | {"annotations": annotations or _drafts(record)}
             continue
         key = str(record["id"]) if "id" in record else index
         task = tasks.setdefault(key, {"id": record.get("id"), "data": record, "annotations": []})
@@ -53,6 +55,12 @@ def _tasks(document: Any) -> list[dict]:
         if result or record.get("annotation_id"):
             task["annotations"].append({"result": result, "created_at": record.get("created_at")})
     return list(tasks.values())
+
+
+def _drafts(task: dict) -> list[dict]:
+    predictions = task.get("predictions")
+    listed = predictions if isinstance(predictions, list) else []  # An export may hold only ids.
+    return [x for x in listed if isinstance(x, dict) and x.get("model_version") == MODEL_VERSION]
 
 
 def _objects(value: Any) -> list[dict]:

@@ -23,7 +23,7 @@ def serialise(pipeline: Pipeline, weights: Weights) -> bytes:
 
     def detect(images: Array) -> Detections:
         candidates = pipeline.decode(pipeline.outputs(weights, images))
-        return batched_nms(*candidates, classes=len(pipeline.spec["classes"]), **pipeline.nms)
+        return batched_nms(*candidates, classes=len(pipeline.classes), **pipeline.nms)
 
     graph = Graph("images", (*pipeline.size, 3), np.uint8)
     model = to_model(graph, translate(graph, detect)._asdict())
