@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import gc
-import math
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -177,7 +176,7 @@ def audit(
     images: Location | None = None,
     split: str | None = None,
     classes: str | Sequence[str] | None = None,
-    epochs: float | None = None,
+    epochs: int | None = None,
     report: Location | None = None,
     trust: Collection[str] = (),
 ) -> list[dict[str, Any]]:
@@ -186,8 +185,8 @@ def audit(
     Each record has the keys image, kind, label, box and score. Images that the model was trained
     on are judged by cross-validation, whose heads train for `epochs`. `report` names an HTML page.
     """
-    if epochs is not None and not 0 < epochs < math.inf:
-        raise UserError(f"The epochs are {epochs}, but must be above 0.")
+    if epochs is not None and epochs < 1:
+        raise UserError(f"The epochs are {epochs}, but must be at least 1.")
     if report:  # It is refused now if it cannot be written later.
         page.check_free(Path(report), audit_page.KIND)
     classes = class_list(classes)

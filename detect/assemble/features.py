@@ -25,7 +25,7 @@ from detect.engine import devices
 from detect.engine.step import example_keys
 from detect.errors import UserError
 from detect.models import build
-from detect.structures import Example, Size, Targets, Task, Tree, Weights
+from detect.structures import Example, Loss, Targets, Task, Tree, Weights
 
 
 class Quantised(NamedTuple):
@@ -46,6 +46,16 @@ class View(NamedTuple):
 
     features: dict[int, Quantised]
     targets: Targets
+
+    @classmethod
+    def of(cls, features: dict[int, Array], targets: Targets) -> "View":
+        """Makes the view of a batch of one image."""
+        view = cls({stride: Quantised.of(x) for stride, x in features.items()}, targets)
+        return jax.tree.map(lambda x: x[0], view)
+
+    def restored(self, dtype: np.dtype) -> dict[int, Array]:
+        """Returns the feature maps, which a network takes in the place of images."""
+        return {stride: (x.values * x.scale).astype(dtype) for stride, x in self.features.items()}
 
 
 def tasks_by_length(
@@ -81,9 +91,7 @@ class StoredFeatures:
             keys = example_keys(jnp.uint32(config["seed"]), step, position)
             with devices.matmul_precision(section["precision"]):
                 image, targets, _ = augment_batch(config, keys, example, size)
-                features = network.features(*weights, image)
-            view = View({stride: Quantised.of(x) for stride, x in features.items()}, targets)
-            return jax.tree.map(lambda x: x[0], view)
+                return View.of(network.features(*weights, image), targets)
 
         self._config, self._images = config, images
         self._compute = functools.partial(jax.jit(compute), jax.device_put(weights))
@@ -92,23 +100,18 @@ class StoredFeatures:
         """Returns the task of a run of this length."""
         section, seed = self._config["train"], self._config["seed"]
         batch_size, repeats = section["batch_size"], section["repeats"]
-        view_bytes = sum(x.nbytes for x in jax.tree.leaves(self._first_view))
-        room = max(int(1e6 * self._config["data"]["feature_megabytes"] / view_bytes), batch_size)
+        room = views_in_memory(self._config, self._first_view)
         views = math.ceil(steps * batch_size / repeats)
         per_round = max(math.ceil(views / math.ceil(views / room)), batch_size)
         numbers = order.repeated(per_round, repeats, batch_size, seed)
         view = functools.lru_cache(per_round)(self._view)
-
-        def batch(step: int, positions: np.ndarray) -> View:
-            stacked = pytrees.stack([*map(view, numbers(step, positions).ravel().tolist())])
-            return jax.tree.map(lambda x: x.reshape(positions.shape + x.shape[1:]), stacked)
 
         def describe(step: int, positions: np.ndarray) -> list[str]:
             assert self._images.describe
             sources = map(self._source, numbers(step, positions).ravel().tolist())
             return [name for source in sources for name in self._images.describe(*source)]
 
-        loss = batch_loss(self._config, _restore)
+        batch, loss = view_batches(view, numbers), view_loss(self._config)
         return self._images._replace(batch=batch, loss=loss, describe=describe)
 
     @functools.cached_property
@@ -125,7 +128,26 @@ class StoredFeatures:
         return step, np.array([position], np.int32)
 
 
-def _restore(config: Config, keys: Array, views: View, size: Size) -> tuple[Tree, Targets, Array]:
+def views_in_memory(config: Config, view: View) -> int:
+    """Returns how many views like this one may be stored at a time."""
+    view_bytes = sum(x.nbytes for x in jax.tree.leaves(view))
+    room = int(1e6 * config["data"]["feature_megabytes"] / view_bytes)
+    return max(room, config["train"]["batch_size"])
+
+
+def view_batches(view: Callable[[int], View], numbers: order.Order) -> Callable[..., View]:
+    """Returns a task's `batch`, from each view by its number and the order of those numbers."""
+
+    def batch(step: int, positions: np.ndarray) -> View:
+        stacked = pytrees.stack([*map(view, numbers(step, positions).ravel().tolist())])
+        return jax.tree.map(lambda x: x.reshape(positions.shape + x.shape[1:]), stacked)
+
+    return batch
+
+
+def view_loss(config: Config) -> Callable[..., tuple[Loss, Tree]]:
+    """Returns a task's `loss`, on views."""
     dtype = devices.compute_dtype(config["train"]["precision"])
-    features = {stride: (x.values * x.scale).astype(dtype) for stride, x in views.features.items()}
-    return features, views.targets, keys
+    return batch_loss(
+        config, lambda _, keys, views, size: (views.restored(dtype), views.targets, keys)
+    )

@@ -162,7 +162,7 @@ def _parser() -> argparse.ArgumentParser:
     images(add)
     add("--split", metavar="NAME", help="default: all")
     add("--classes", metavar="A,B", help="look only at these")
-    add("--epochs", type=float, metavar="N", help="of each head that is cross-validated")
+    add("--epochs", type=int, metavar="N", help="of each head that is cross-validated")
     add("--report", type=Path, metavar="FILE", help="also write a page of crops, as HTML")
     trust(add)
 

@@ -34,7 +34,7 @@ MODELS = {
         "facebook/detr-resnet-50",
         167,
         0.729,
-        "11-point mAP on 1,000 VOC2007 photographs",
+        "11-point mAP on 1,008 VOC2007 photographs",
     ),
     "owlvit": Listing(
         "Any class, by its name",

@@ -105,20 +105,20 @@ def best_overlap(
         for part in np.array_split(group, len(group) * count // _MAX_PAIRS + 1):
             candidates = order[first[part, None] + np.arange(count)]
             true = truth.boxes.take(candidates, axis=0)
-            overlap = _overlap(boxes[part, None], true, truth.crowd[candidates])
-            choice = np.arange(len(part)), overlap.argmax(axis=1)
-            best[part], overlaps[part] = candidates[choice], overlap[choice]
+            ious = overlap(boxes[part, None], true, truth.crowd[candidates])
+            choice = np.arange(len(part)), ious.argmax(axis=1)
+            best[part], overlaps[part] = candidates[choice], ious[choice]
     return np.where(overlaps > 0, best, -1), overlaps
 
 
-def _overlap(boxes: np.ndarray, true: np.ndarray, crowd: np.ndarray) -> np.ndarray:
+def overlap(boxes: np.ndarray, true: np.ndarray, crowd: np.ndarray) -> np.ndarray:
     """Computes broadcast IoU. For a crowd region it is the box's fraction inside, capped at 0.5."""
     (x1, y1, x2, y2), (u1, v1, u2, v2) = np.moveaxis(boxes, -1, 0), np.moveaxis(true, -1, 0)
     width, height = np.minimum(x2, u2) - np.maximum(x1, u1), np.minimum(y2, v2) - np.maximum(y1, v1)
     intersection, area = width.clip(0) * height.clip(0), (x2 - x1) * (y2 - y1)
     union = np.where(crowd, area, area + (u2 - u1) * (v2 - v1) - intersection)
-    overlap = np.divide(intersection, union, out=np.zeros(union.shape), where=intersection > 0)
-    return np.minimum(overlap, IOU_THRESHOLD, out=overlap, where=crowd)
+    iou = np.divide(intersection, union, out=np.zeros(union.shape), where=intersection > 0)
+    return np.minimum(iou, IOU_THRESHOLD, out=iou, where=crowd)
 
 
 def _envelope(precision: np.ndarray) -> np.ndarray:

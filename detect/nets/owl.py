@@ -32,8 +32,11 @@ class _Tower(nn.Module):
 
     def _blocks(self, x: Tokens, dtype: jnp.dtype, causal: bool = False) -> Tokens:
         shared = dtype, self.heads, self.mlp_width, self.activation, self.epsilon
-        for block in range(1, self.depth + 1):
-            x = Block(*shared, causal=causal, name=f"block{block}")(x)
+        block = Block(*shared, causal=causal, parent=None)
+        # Jitted, one block is traced in the place of all, which saves seconds at every start.
+        init, apply = jax.jit(lambda key, x: block.init(key, x)["params"]), jax.jit(block.apply)
+        for number in range(1, self.depth + 1):
+            x = apply({"params": self.param(f"block{number}", init, x)}, x)
         return self._norm(x, "norm")
 
 

@@ -23,7 +23,7 @@ def audit(
     opened: Opened,
     split: str | None,
     classes: Sequence[str] | None,
-    epochs: float | None,
+    epochs: int | None,
     trust: Collection[str],
 ) -> tuple[Samples, list[Suspect]]:
     """Returns the images of a split, or of all, and their suspects, likeliest first."""

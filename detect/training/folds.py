@@ -1,4 +1,8 @@
-"""Cross-validation: detections on each image by a head that was trained without it."""
+"""Cross-validation: detections on each image by a head that was trained without it.
+
+The backbone is frozen and sees each image as it would in prediction. So it runs once for an image,
+whose stored features then serve both to train the other folds' heads and to be searched.
+"""
 
 import copy
 import functools
@@ -7,58 +11,113 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
+import jax
 import numpy as np
 
-from detect import assemble
-from detect.assemble import Config, RunData, length
+from detect import assemble, ops
+from detect.assemble import Config, RunData, features, length
+from detect.assemble.datasets import trainable
+from detect.assemble.features import View
 from detect.assemble.weights import KEYWORDS
 from detect.common import components
-from detect.common.progress import log
+from detect.common.progress import log, track
 from detect.common.text import pluralise
-from detect.data import Dataset, Results, Samples, Splits
+from detect.data import Dataset, Results, Samples, Splits, order
 from detect.data.duplicates import Fingerprints, group_copies, original_names
+from detect.data.loader import padded_targets
+from detect.data.resize import Placement
+from detect.engine import devices
 from detect.engine.loop import fit
-from detect.engine.step import new_weights, parallel_step
+from detect.engine.step import parallel_step
 from detect.errors import UserError
-from detect.structures import Weights
+from detect.inference.pipeline import Pipeline, to_pixels
+from detect.models.transfer import initialiser
+from detect.structures import Detections, Task, Tree, Weights
 from detect.training.record import RunRecord
 
 FOLDS = 2
+EPOCHS, VISITS = (3, 20), 1000
+"""By default, a head trains for as many epochs within this range as show it this many images."""
 LINES_LOGGED = 5
-MIN_VIEWS = 600
-"""By default a head trains for one epoch, or for as many as make this number of crops."""
 
 
 def cross_validate(
     samples: Samples,
     rows: np.ndarray,
     record: RunRecord | None,
-    epochs: float | None,
+    epochs: int | None,
     trust: Collection[str],
 ) -> Results:
     """Returns detections on `samples.take(rows)`. Each fold's head learns all the other images."""
     folds = np.full(len(samples), -1)
     folds[rows] = _folds(samples.take(rows))
-    config = _config(samples, int(np.sum(folds != 0)), record, epochs, trust)
-    evaluator, plan = assemble.build_evaluator(config), assemble.build_plan(config)
-    pretrained, compiled, parts = assemble.pretrained_weights(config, None), None, []
+    if not (count := np.count_nonzero(folds != 0)):
+        raise UserError("There are too few different images to cross-validate.")
+    epochs = epochs or int(np.clip(round(VISITS / count), *EPOCHS))
+    heads, found = _Heads(_config(samples, record, count, epochs, trust), samples), {}
     for fold in range(folds.max() + 1):
-        splits = Splits(samples.take(folds != fold), None, None)
-        if not len(splits.train.boxes):
-            raise UserError("There are too few labelled images to cross-validate.")
-        count = pluralise(len(splits.train), "image")
-        log.info("Fold %d of %d: training a head on %s.", fold + 1, folds.max() + 1, count)
-        on_images = assemble.build_task(config, splits, pretrained, evaluator)
-        first = functools.partial(new_weights, on_images, plan)
-        task = assemble.tasks_by_length(config, on_images, first)(config)
-        compiled = compiled or parallel_step(task, plan)
-        shipped: list[Weights | None] = []
+        others = np.flatnonzero(folds != fold)
+        log.info("Fold %d: training a head on %s.", fold + 1, pluralise(len(others), "image"))
+        weights, held_out = heads.train(others), np.flatnonzero(folds == fold).tolist()
+        for row in track(held_out, "Searching", len(held_out)):
+            found[row] = heads.detect(weights, row)
+    columns = ((np.full(len(found[row][0]), i), *found[row]) for i, row in enumerate(rows))
+    return Results(*map(np.concatenate, zip(*columns, strict=True)))
+
+
+class _Heads:
+    """Trains heads on some of the samples, and runs them on others."""
+
+    def __init__(self, config: Config, samples: Samples) -> None:
+        self._config, self._samples = config, trainable(config, samples)
+        precision, spec = config["train"]["precision"], config["model"]
+        pipeline = self._pipeline = Pipeline.of(spec, devices.compute_dtype(precision), None)
+        init = initialiser(
+            pipeline.model, spec["classes"], assemble.pretrained_weights(config, None)
+        )
+        self._first = jax.device_put(init(jax.random.key(config["seed"])))
+
+        def compute(weights: Weights, images: Tree, windows: Tree, targets: Tree) -> View:
+            with devices.matmul_precision(precision):
+                maps = pipeline.model.network.features(*weights, images.astype(pipeline.dtype))
+            return View.of(maps, jax.vmap(ops.reframe)(targets, windows))
+
+        def detect(weights: Weights, view: View) -> Detections:
+            maps = jax.tree.map(lambda x: x[None], view.restored(pipeline.dtype))
+            detections = pipeline.suppress(pipeline.decode(pipeline.model.apply(*weights, maps)[0]))
+            return jax.tree.map(lambda x: x[0], detections)
+
+        self._compute, self._detect = jax.jit(compute), jax.jit(detect)
+        self._room = features.views_in_memory(config, self._load(0)[0])
+        self._stored = functools.lru_cache(self._room)(self._load)
+        self._plan, loss = assemble.build_plan(config), features.view_loss(config)
+        self._task = Task(lambda _: self._first, self._load, lambda _: pipeline.size, loss)
+        self._step = parallel_step(self._task, self._plan)
+
+    def train(self, rows: np.ndarray) -> Weights:
+        """Returns the weights after training on these images, in rounds that fit in memory."""
+        section, seed = self._config["train"], self._config["seed"]
+        rows = np.random.default_rng(seed).permutation(rows)
+        per_round = math.ceil(len(rows) / math.ceil(len(rows) / self._room))
+        numbers = order.repeated(per_round, section["repeats"], section["batch_size"], seed)
+        batch = features.view_batches(lambda n: self._stored(int(rows[n % len(rows)]))[0], numbers)
+        published: list[Weights | None] = []
         with tempfile.TemporaryDirectory() as folder:
-            fit(task, plan, Path(folder), shipped.append, compiled)
-        assert shipped[-1]
-        results = evaluator.score(samples.take(folds == fold), *shipped[-1])[1]
-        parts.append(results._replace(rows=np.flatnonzero(folds[rows] == fold)[results.rows]))
-    return Results(*map(np.concatenate, zip(*parts, strict=True)))
+            task = self._task._replace(batch=batch)
+            fit(task, self._plan, Path(folder), published.append, self._step)
+        return jax.device_put(published[-1])
+
+    def detect(self, weights: Weights, row: int) -> tuple[np.ndarray, ...]:
+        """Returns an image's boxes in pixels, their scores and their labels."""
+        view, placement = self._stored(row)
+        return to_pixels(self._detect(weights, view), placement)
+
+    def _load(self, row: int) -> tuple[View, Placement]:
+        assert self._samples.pictures
+        image, placement = self._pipeline.preprocess(self._samples.pictures[row])
+        targets = padded_targets(self._samples, np.array([row]), self._config["data"]["max_boxes"])
+        view = self._compute(self._first, image[None], placement.window[None], targets)
+        return jax.device_get(view), placement
 
 
 def _folds(samples: Samples) -> np.ndarray:
@@ -68,33 +127,27 @@ def _folds(samples: Samples) -> np.ndarray:
 
 
 def _config(
-    samples: Samples,
-    num_images: int,
-    record: RunRecord | None,
-    epochs: float | None,
-    trust: Collection[str],
+    samples: Samples, record: RunRecord | None, num_images: int, epochs: int, trust: Collection[str]
 ) -> Config:
-    """Returns the run's own recipe if that is a fine-tuning one, and else `finetune`."""
+    """Returns the run's own recipe if it is like `finetune`, or else that, on whole images."""
+    config = assemble.load_config("finetune")
     if record and _is_repeatable(record.requested):
         components.require_trusted(record.requested, trust, "The run")
-        config, most_steps = copy.deepcopy(record.requested), record.config["train"]["steps"]
-    else:
-        config, most_steps = assemble.load_config("finetune"), np.inf
-    config["train"] |= dict.fromkeys(length.LENGTH_KEYS) | {"platform": None}
-    config["train"] |= {"minutes": 1, "epochs": None}  # Then the length is left open.
-    config["eval"]["metric"] = "voc"
+        config = copy.deepcopy(record.requested)
+        config["model"]["image_size"] = record.config["model"]["image_size"]
+    config["train"] |= {"repeats": 2, "freeze": ["backbone"], "crop_size": [], "multi_scale": None}
+    config["train"] |= {"batch_size": None, "micro_batches": 1, "patience": None}
+    config["train"] |= dict.fromkeys(length.LENGTH_KEYS, 1)  # Until the batch size is known.
+    config["data"]["background"] = True
     run_data = RunData(Splits(samples, None, None), Dataset(samples.classes, {}))
     config = assemble.resolve(config, run_data)
-    steps = length.steps_for_epochs(
-        config, epochs or max(MIN_VIEWS / max(num_images, 1), 1), num_images
-    )
-    steps = max(steps if epochs else min(steps, most_steps), 1)
-    config["train"] |= {"checkpoint_every": steps, "log_every": math.ceil(steps / LINES_LOGGED)}
-    return length.with_steps(config, steps, evaluations=1)
+    steps = math.ceil(epochs * num_images / config["train"]["batch_size"])
+    config["train"] |= dict.fromkeys(length.LENGTH_KEYS, steps) | {"repeats": epochs}
+    config["train"]["log_every"] = math.ceil(steps / LINES_LOGGED)
+    return config
 
 
 def _is_repeatable(config: Config) -> bool:
     """Whether a recipe is quick, and starts from weights that know nothing of the labels."""
-    if config["init"] or config["pretrained"] not in KEYWORDS:
-        return False
-    return config["model"]["fn"] == "detect.models:anchor_free"
+    is_fresh = not config["init"] and config["pretrained"] in KEYWORDS
+    return is_fresh and config["model"]["fn"] == "detect.models:anchor_free"
