@@ -20,7 +20,8 @@ from detect.nets.owl import TextTower
 from detect.nets.transformer import ACTIVATIONS
 
 FILES = ("config.json",), ("model.safetensors", "pytorch_model.bin"), *clip_tokens.FILES
-THRESHOLD = 0.1
+THRESHOLD = 0.07
+"""Where precision and recall meet, for owlvit on VOC's training photographs."""
 RESIZE = {
     "owlvit": {"mode": "stretch", "filter": "bicubic"},
     "owlv2": {"mode": "pad", "filter": "gaussian"},

@@ -15,7 +15,6 @@ from detect.data.classes import match_classes
 from detect.data.duplicates import Fingerprints
 from detect.errors import UserError, suggest
 from detect.interop import named
-from detect.models import store
 from detect.models.store import SavedModel
 from detect.training import history
 from detect.training.record import RunRecord
@@ -73,7 +72,7 @@ def open_with_data(
             classes = classes or _names_in_use(dataset)
         return Opened(named.open_model(model, classes), dataset)
     run = RunDirectory.for_reading(model)
-    saved, record = store.load_complete(run.path, trust), run.read_record()
+    saved, record = named.open_model(run.path, trust=trust), run.read_record()
     if data is not None or not record:
         return Opened(saved, read(record.config if record else None), run, record)
     run_data, as_trained = history.data_of_run(run, saved.spec)

@@ -208,3 +208,14 @@ def test_a_missing_extra_is_named(format, package, model, tmp_path, monkeypatch)
     monkeypatch.setitem(sys.modules, package, None)
     message = refusal("export", model, f"--format={format}", f"--out={tmp_path}")
     assert f"needs {package}" in message and "[export]" in message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ssd", "yolo9000"])
+def test_an_export_holds_only_the_chosen_classes(name, photographs, tmp_path):
+    model, out = save_model(tmp_path / "model", name), tmp_path / "model.onnx"
+    cli_json("export", model, "--classes=d,cat", "--format=onnx", f"--out={out}")
+    opened = session(out.read_bytes())
+    metadata = {k: json.loads(x) for k, x in opened.get_modelmeta().custom_metadata_map.items()}
+    labels = opened.run(["labels"], {"images": inputs_for(photographs, metadata)[0]})[0]
+    assert metadata["classes"] == ["d", "cat"] and {0, 1} <= {*labels.ravel()} <= {-1, 0, 1}
