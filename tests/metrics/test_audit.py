@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from detect.data import Results, Samples
-from detect.metrics.audit import LIKELY, centred, suspects
+from detect.metrics.audit import centred, suspects
 
 OBJECTS = np.array([[10.0, 10, 30, 30], [50, 10, 70, 30], [10, 50, 30, 70]])
 LABELS, IMAGES = [0, 1, 0], 12
@@ -30,9 +30,7 @@ def likely(boxes, labels, score=0.9, **flags):
     noise = np.arange(IMAGES), [[80, 80, 95, 95]] * IMAGES, scores[:IMAGES] / 5, [0] * IMAGES
     results = Results(*(np.concatenate(pair) for pair in zip(results, noise, strict=True)))
     ranked = suspects(dataclasses.replace(truth, **flagged), results)
-    return [
-        (x.kind, x.label, x.box.tolist(), x.suggested_label) for x in ranked if x.score >= LIKELY
-    ]
+    return [(x.kind, x.label, x.box.tolist(), x.suggested_label) for x in ranked if x.score >= 0.5]
 
 
 @pytest.mark.parametrize("score", [0.9, 0.2])
