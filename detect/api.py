@@ -142,7 +142,10 @@ def evaluate(
     total, names_training = len(samples), any(map(_is_training, (split or "").split("+")))
     if not known_apart and not names_training and (seen := opened.trained_on()):
         samples = history.without_trained(samples, seen, name)
+    left_out = total - len(samples)
     if taxonomy := Taxonomy.from_spec(saved.spec):
+        if classes:
+            raise UserError("A model with a tree is scored on all classes. Leave out --classes.")
         if node_map:
             taxonomy = taxonomy.with_map(gcs.local(node_map), samples.classes)
         samples = taxonomy.relabel(samples)
@@ -155,8 +158,7 @@ def evaluate(
         dtype = devices.compute_dtype(config["train"]["precision"] if config else "auto")
         devices.announce(dtype)
         log.info("Scoring %s (%d images).", name, len(samples))
-        pipeline = Pipeline.of(saved.spec, dtype, image_size)
-        pipeline = pipeline if taxonomy else pipeline.only(classes)
+        pipeline = Pipeline.of(saved.spec, dtype, image_size).only(classes)
         samples = samples.with_classes(pipeline.classes)
         evaluator = Evaluator(pipeline, metric or dataset.default_metric)
         scores, results = evaluator.score(samples, *saved.weights)
@@ -165,7 +167,7 @@ def evaluate(
         format = "coco" if path.suffix == ".json" else "voc"
         files = datasets.format_detections(results, samples, format)
         write_outputs({path / name: content for name, content in files.items()}, "saved detections")
-    return scores | {"split": name, "images": len(samples), "left_out": total - len(samples)}
+    return scores | {"split": name, "images": len(samples), "left_out": left_out}
 
 
 @logging_to_stderr()
