@@ -3,8 +3,8 @@
     python experiments/audit.py RUN --data=DATA --workdir=runs/audit
 
 RUN is a model that was trained on DATA, so the audit cross-validates. Of the training boxes, 5% are
-spoilt, equally in each way: removed, given another class, joined by a box on nothing, or moved to
-an IoU of 0.3 to 0.6. The audit's heads learn the spoilt labels.
+spoilt, equally in each way: removed, given another class, copied to the emptiest of 50 places, or
+moved to an IoU of 0.3 to 0.6. The audit's heads learn the spoilt labels.
 """
 
 import argparse

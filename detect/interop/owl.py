@@ -20,8 +20,8 @@ from detect.nets.owl import TextTower
 from detect.nets.transformer import ACTIVATIONS
 
 FILES = ("config.json",), ("model.safetensors", "pytorch_model.bin"), *clip_tokens.FILES
-THRESHOLD = 0.07
-"""Where precision and recall meet, for owlvit on VOC's training photographs."""
+THRESHOLD = 0.05
+"""For owlvit, F1 is then near its best both on everyday photographs and on small fruit."""
 RESIZE = {
     "owlvit": {"mode": "stretch", "filter": "bicubic"},
     "owlv2": {"mode": "pad", "filter": "gaussian"},

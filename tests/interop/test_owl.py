@@ -43,11 +43,11 @@ def test_a_names_embedding_does_not_depend_on_the_others(model):
 
 def test_it_predicts_by_name_with_its_own_threshold(model, photos):
     detector = detect.load(model, classes="cat, red hat")
-    assert (detector.classes, detector.threshold) == (("cat", "red hat"), 0.07)
+    assert (detector.classes, detector.threshold) == (("cat", "red hat"), 0.05)
     image = next((photos / "JPEGImages").iterdir())
     prediction, everything = detector(image), detector(image, threshold=0)
     assert (
-        len(prediction) and prediction.records() == everything[everything.scores > 0.07].records()
+        len(prediction) and prediction.records() == everything[everything.scores > 0.05].records()
     )
 
 

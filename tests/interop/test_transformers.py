@@ -88,4 +88,4 @@ def test_the_real_model_on_photographs(transformers, from_hub, reference_data):
     for name in ("dog.jpg", "person.jpg"):
         image = data.decode(reference_data / "darknet/data" / name)
         compare(detector, reference, tokenizer, processor, image, pixels=0.5, score=1e-3)
-    assert {"person", "horse", "dog"} == set(detector(image).labels)
+    assert {"person", "horse", "dog"} == set(detector(image, 0.1).labels)
