@@ -2,7 +2,7 @@
 
     python benchmarks/open_vocabulary.py DATA [--images=150]
 
-It needs torchvision and transformers. Both sides embed the data's class names once, and are timed
+It needs torchvision and transformers. Both sides embed the same prompts once, and are timed
 from a file to its boxes, taking turns on each image. transformers is scored in float32, as it comes
 and after the NMS that detect applies, and is also timed in bfloat16 on the first few images.
 """
@@ -20,10 +20,11 @@ from detect import data, metrics
 from detect.cli import process
 from detect.common.text import markdown_table
 from detect.interop.catalogue import MODELS
+from detect.interop.clip_tokens import prompt
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 THRESHOLD = 0.001
-BFLOAT16_IMAGES = 6
+BFLOAT16_IMAGES = 4
 
 
 def peer(classes, dtype):
@@ -36,7 +37,7 @@ def peer(classes, dtype):
     processor = transformers.OwlViTProcessor.from_pretrained(repository)
     model = transformers.OwlViTForObjectDetection.from_pretrained(repository, dtype=dtype).eval()
     with torch.inference_mode():
-        text = processor.tokenizer(list(classes), padding=True, return_tensors="pt")
+        text = processor.tokenizer([*map(prompt, classes)], padding=True, return_tensors="pt")
         queries = model.owlvit.get_text_features(**text).pooler_output[None]
 
     @torch.inference_mode()

@@ -1,6 +1,7 @@
-"""Turns class names into CLIP's tokens."""
+"""Turns class names into prompts, and those into CLIP's tokens."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import tokenizers
 
 from detect.errors import UserError
+from detect.interop.classes import SPELT_OUT
 
 FILES = ("vocab.json", "tokenizer.json"), ("merges.txt", "tokenizer.json")
 """Older checkpoints have the first name of each, and newer ones the second."""
@@ -15,21 +17,27 @@ START, END = "<|startoftext|>", "<|endoftext|>"
 WORDS = r"'(?:[stmd]|re|ve|ll)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
 
 
-def tokenise(names: Sequence[str], vocabulary: Path, merges: Path, limit: int) -> list[list[int]]:
-    """Returns each name's tokens, from start to end. An underscore is read as a space."""
+def prompt(name: str) -> str:
+    """Returns a name in the phrase that suits OWL-ViT, unless an article shows it to be one."""
+    name = SPELT_OUT.get(name.lower(), name).replace("_", " ")
+    return name if re.match("(an?|the) ", name, re.IGNORECASE) else f"a photo of a {name}"
+
+
+def tokenise(prompts: Sequence[str], vocabulary: Path, merges: Path, limit: int) -> list[list[int]]:
+    """Returns each prompt's tokens, from the start token to the end token."""
     if vocabulary == merges:
         bpe = json.loads(vocabulary.read_bytes())["model"]
     else:
         pairs = merges.read_text("utf-8").splitlines()[1:]  # The first line is a version.
         bpe = {"vocab": json.loads(vocabulary.read_bytes()), "merges": pairs}
     tokenizer, texts = _tokenizer(bpe), []
-    for name in names:
-        tokens = tokenizer.encode(name.replace("_", " ")).ids
+    for text in prompts:
+        tokens = tokenizer.encode(text).ids
         texts.append([bpe["vocab"][START], *tokens, bpe["vocab"][END]])
         if len(texts[-1]) > limit:
             raise UserError(
-                f"The class name {name!r:.100} has {len(tokens)} tokens, and this model reads up "
-                f"to {limit - 2}. Shorten it."
+                f"The prompt {text!r:.100} has {len(tokens)} tokens, and this model reads up "
+                f"to {limit - 2}. Shorten the class name."
             )
     return texts
 

@@ -20,8 +20,8 @@ from detect.nets.owl import TextTower
 from detect.nets.transformer import ACTIVATIONS
 
 FILES = ("config.json",), ("model.safetensors", "pytorch_model.bin"), *clip_tokens.FILES
-THRESHOLD = 0.05
-"""For owlvit, F1 is then near its best both on everyday photographs and on small fruit."""
+THRESHOLD = 0.12
+"""For owlvit, F1 is best at 0.2 on everyday photographs, and near 0.1 on small fruit."""
 RESIZE = {
     "owlvit": {"mode": "stretch", "filter": "bicubic"},
     "owlv2": {"mode": "pad", "filter": "gaussian"},
@@ -65,7 +65,7 @@ def read_owl(repository: str, classes: Sequence[str]) -> SavedModel:
         prefix = f"{config['model_type']}."
         state = {name.removeprefix(prefix): x for name, x in read_state_dict(weights).items()}
         limit = len(state["text_model.embeddings.position_embedding.weight"])
-        texts = clip_tokens.tokenise(classes, vocabulary, merges, limit)
+        texts = clip_tokens.tokenise([*map(clip_tokens.prompt, classes)], vocabulary, merges, limit)
         params = _detector_params(state) | {"head/queries": _embed(texts, state, config).T}
         return SavedModel(_spec(config, params, classes), pytrees.unflatten(params), {})
     except UserError:

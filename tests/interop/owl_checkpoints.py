@@ -24,7 +24,7 @@ def write_checkpoint(folder):
         "owlvit.vision_model.embeddings.patch_embedding.weight": (WIDTH, 3, PATCH, PATCH),
         "owlvit.vision_model.embeddings.position_embedding.weight": (17, WIDTH),
         "owlvit.text_model.embeddings.token_embedding.weight": (len(VOCABULARY), TEXT_WIDTH),
-        "owlvit.text_model.embeddings.position_embedding.weight": (16, TEXT_WIDTH),
+        "owlvit.text_model.embeddings.position_embedding.weight": (24, TEXT_WIDTH),
         "owlvit.text_projection.weight": (TEXT_WIDTH, TEXT_WIDTH),
     }
     layers = {

@@ -28,9 +28,14 @@ def queries(model, classes):
     return named.open_model(model, classes).params["head"]["queries"]
 
 
-def test_names_are_lowered_merged_and_split_at_underscores(folder):
+def test_a_name_becomes_a_phrase_unless_it_is_one():
+    prompts = map(clip_tokens.prompt, ["ant_hill", "Pottedplant", "An ant"])
+    assert [*prompts] == ["a photo of a ant hill", "a photo of a potted plant", "An ant"]
+
+
+def test_text_is_lowered_and_merged(folder):
     files = folder / "vocab.json", folder / "merges.txt"
-    [tokens] = clip_tokens.tokenise(["A_Cat  can"], *files, limit=16)
+    [tokens] = clip_tokens.tokenise(["A Cat  can"], *files, limit=16)
     words = [VOCABULARY[token] for token in tokens]
     assert words == ["<|startoftext|>", "a</w>", "cat</w>", "ca", "n</w>", "<|endoftext|>"]
 
@@ -42,12 +47,12 @@ def test_a_names_embedding_does_not_depend_on_the_others(model):
 
 
 def test_it_predicts_by_name_with_its_own_threshold(model, photos):
-    detector = detect.load(model, classes="cat, red hat")
-    assert (detector.classes, detector.threshold) == (("cat", "red hat"), 0.05)
+    detector = detect.load(model, classes="cat, a red hat")
+    assert (detector.classes, detector.threshold) == (("cat", "a red hat"), 0.12)
     image = next((photos / "JPEGImages").iterdir())
     prediction, everything = detector(image), detector(image, threshold=0)
     assert (
-        len(prediction) and prediction.records() == everything[everything.scores > 0.05].records()
+        len(prediction) and prediction.records() == everything[everything.scores > 0.12].records()
     )
 
 
@@ -59,8 +64,8 @@ def test_eval_takes_the_classes_of_the_data(model, photos):
 
 
 def test_mistakes_are_named(model, folder, tmp_path):
-    with pytest.raises(detect.UserError, match="has 15 tokens, and this model reads up to 14"):
-        detect.load(model, classes=["x" * 15])
+    with pytest.raises(detect.UserError, match="has 23 tokens, and this model reads up to 22"):
+        detect.load(model, classes=["a " + "x" * 22])
     with pytest.raises(detect.UserError, match="list of classes is empty"):
         detect.load(model, classes=" , ")
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert"}), "utf-8")

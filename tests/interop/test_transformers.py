@@ -26,7 +26,9 @@ def compare(detector, reference, tokenizer, processor, image, pixels, score):
     """Checks the box, score and class of every patch, each side with its own preprocessing."""
     import torch
 
-    text = tokenizer(list(detector.classes), padding=True, return_tensors="pt")
+    text = tokenizer(
+        [*map(clip_tokens.prompt, detector.classes)], padding=True, return_tensors="pt"
+    )
     with torch.no_grad():
         theirs = reference(**text, **processor(Image.fromarray(image), return_tensors="pt"))
     pipeline = detector.pipeline
@@ -88,4 +90,4 @@ def test_the_real_model_on_photographs(transformers, from_hub, reference_data):
     for name in ("dog.jpg", "person.jpg"):
         image = data.decode(reference_data / "darknet/data" / name)
         compare(detector, reference, tokenizer, processor, image, pixels=0.5, score=1e-3)
-    assert {"person", "horse", "dog"} == set(detector(image, 0.1).labels)
+    assert {"person", "horse", "dog"} == set(detector(image, 0.2).labels)
