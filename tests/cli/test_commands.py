@@ -82,6 +82,7 @@ def test_the_compilation_cache_is_private_bounded_and_heals(tmp_path):
     assert entry.stat().st_size > 50
 
 
+@pytest.mark.slow
 def test_every_command_takes_any_source_and_no_option_is_ignored(photos, tmp_path):
     assert cli_json("check", "drawn:labels")["splits"]["val"]["images"] == 100
     fitted = cli_json("anchors", "--config=yolov2_voc", f"--data={photos}", "-k", "2")

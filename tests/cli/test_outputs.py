@@ -80,6 +80,7 @@ def test_a_corrected_label_is_kept_and_its_image_is_not_added_again(
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It needs /dev/full and a limit on file sizes.")
+@pytest.mark.slow
 def test_a_write_that_fails_ends_with_status_2_and_leaves_no_file(demo_model, tmp_path):
     with videos.writing(clip := tmp_path / "clip.mp4", 10.0) as add:
         for frame in np.random.default_rng(0).integers(0, 255, (20, 256, 256, 3), np.uint8):

@@ -10,6 +10,8 @@ import pytest
 
 from tests.experiments.world import AWKWARD, finish, write
 
+pytestmark = pytest.mark.slow
+
 CREATE = "--type=v6e-8"
 HOW_TO_DELETE = "gcloud compute tpus tpu-vm delete pod --zone=moon-1"
 

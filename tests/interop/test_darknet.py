@@ -148,6 +148,7 @@ def test_a_real_model_finds_the_bicycle_the_dog_and_the_car(lite, reference_data
         ),
     ],
 )
+@pytest.mark.slow
 def test_opencv_runs_an_export_as_we_do(config, size, overrides, tmp_path):
     saved = with_random_weights(spec_of(config, 3, overrides))
     export_darknet(saved, tmp_path / "a.weights", size)

@@ -113,7 +113,8 @@ def assert_as_predicted(model, photographs, metadata, placements, outputs):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=pytest.mark.slow) if " on " in x else x for x in SPECS]
+    "name",
+    [x if x in ("ssd", "yolov2") else pytest.param(x, marks=pytest.mark.slow) for x in SPECS],
 )
 def test_onnxruntime_finds_what_predict_does(name, photographs, tmp_path):
     model, out = save_model(tmp_path / "model", name), tmp_path / "new" / "a.onnx"

@@ -83,6 +83,7 @@ def read(monkeypatch, tmp_path):
         ("torchvision", 91, 187074.3979, "coco.names", (400, 200)),
     ],
 )
+@pytest.mark.slow
 def test_each_port_keeps_its_conventions(
     port, outputs, checksum, names, nms, tmp_path, reference_data
 ):

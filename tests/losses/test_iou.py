@@ -54,6 +54,7 @@ def test_value_and_gradient_agree_with_a_loop(objects):
     assert_allclose(gradient, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_it_can_be_yolo9000s_box_loss():
     outputs = np.random.default_rng(0).normal(size=(3, 3, 1, 5 + 2)).astype("f")
     arguments = outputs, Targets.from_lists([[0.1, 0.2, 0.6, 0.7]], [1]), np.array([[40.0, 40.0]])

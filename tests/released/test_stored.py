@@ -48,10 +48,8 @@ def test_a_run_gets_its_report(unpack, name):
     assert ("Confusion" in page) == (name in FINISHED)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [name if name == "finetune" else pytest.param(name, marks=pytest.mark.slow) for name in RUNS],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RUNS)
 def test_a_run_resumes_with_the_steps_that_its_release_took(unpack, name, monkeypatch):
     expected = unpack(name)
     monkeypatch.setattr(f"detect.configs.{expected['config']}.get_config", base.get_config)

@@ -11,6 +11,8 @@ from detect.models import store
 from detect.training.workdir import RunDirectory
 from tests.helpers import cli_json, read_metrics, refusal, run_cli, train_command
 
+pytestmark = pytest.mark.slow
+
 WEIGHTS = "model/weights.safetensors"
 
 
@@ -42,7 +44,6 @@ def test_a_damaged_model_is_refused_and_its_run_restores_it(harm, finished, copy
         assert (copy / "model" / path.name).read_bytes() == path.read_bytes()
 
 
-@pytest.mark.slow
 def test_the_restored_model_is_the_best_ema_and_not_the_latest(demo_model, photos, tmp_path):
     changes = {"train.steps": 3, "train.average_decay": 0.5, "optimizer.learning_rate": 0.5}
     words = [f"--config.{key}={value}" for key, value in changes.items()]
@@ -147,7 +148,7 @@ FILES = [
 
 
 @pytest.mark.parametrize("name", FILES)
-@pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=pytest.mark.slow) for x in (1, 2, 3))])
+@pytest.mark.parametrize("seed", range(4))
 def test_random_damage_is_refused_or_harmless(name, seed, finished, copy, photos):
     rng, original = np.random.default_rng([seed, len(name)]), (finished / name).read_bytes()
     expected = json.loads((finished / "scores.json").read_bytes())["map"]

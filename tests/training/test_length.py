@@ -54,6 +54,7 @@ def test_minutes_are_timed_once_and_more_of_them_extend_the_run(photos, tmp_path
     assert len(timed) == 1 and timed[0] > 0
 
 
+@pytest.mark.slow
 def test_epochs(photos, tmp_path):
     words = command(photos, tmp_path)
     assert cli_json(*words, "--epochs=1.5")["steps"] == 5  # Of 12 images, in batches of 4.
