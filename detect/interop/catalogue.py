@@ -41,7 +41,7 @@ MODELS = {
         "Apache-2.0",
         "google/owlvit-base-patch32",
         613,
-        0.0,
+        0.807,
         "AP50 on 150 VOC2007 photographs",
         open_vocabulary=True,
     ),
