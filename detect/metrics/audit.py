@@ -82,7 +82,7 @@ class _Habits(NamedTuple):
         recalls = (np.bincount(truth.labels[found], minlength=len(counts)) + 1) / counts
         pairs = diagnosis.above(threshold).confusions().tolist()
         confusions = {(true, other): n / counts[true] for true, other, n in pairs}
-        overlaps = voc.overlap(diagnosis.results.boxes[hits], truth.boxes[found], np.False_)
+        overlaps = voc.overlap(diagnosis.results.boxes[hits], truth.boxes[found])
         usual_iou = min(np.quantile(overlaps, 0.25), 0.75) if hits.any() else voc.IOU_THRESHOLD
         return cls(threshold, recalls, confusions, usual_iou)
 
@@ -118,4 +118,4 @@ def _missing(row: int, detections: Results, overlaps: np.ndarray) -> Iterator[Su
         best = scores.argmax()
         box = detections.boxes[best]
         yield Suspect(scores[best], "missing", row, int(detections.labels[best]), box)
-        scores[best] = scores[voc.overlap(detections.boxes, box, np.False_) > SAME_OBJECT_IOU] = 0
+        scores[best] = scores[voc.overlap(detections.boxes, box) > SAME_OBJECT_IOU] = 0

@@ -111,7 +111,7 @@ def best_overlap(
     return np.where(overlaps > 0, best, -1), overlaps
 
 
-def overlap(boxes: np.ndarray, true: np.ndarray, crowd: np.ndarray) -> np.ndarray:
+def overlap(boxes: np.ndarray, true: np.ndarray, crowd: np.ndarray | bool = False) -> np.ndarray:
     """Computes broadcast IoU. For a crowd region it is the box's fraction inside, capped at 0.5."""
     (x1, y1, x2, y2), (u1, v1, u2, v2) = np.moveaxis(boxes, -1, 0), np.moveaxis(true, -1, 0)
     width, height = np.minimum(x2, u2) - np.maximum(x1, u1), np.minimum(y2, v2) - np.maximum(y1, v1)

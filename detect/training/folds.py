@@ -51,7 +51,7 @@ def cross_validate(
     """Returns detections on `samples.take(rows)`. Each fold's head learns all the other images."""
     folds = np.full(len(samples), -1)
     folds[rows] = _folds(samples.take(rows))
-    if not (count := np.count_nonzero(folds != 0)):
+    if not (count := int(np.sum(folds != 0))):
         raise UserError("There are too few different images to cross-validate.")
     epochs = epochs or int(np.clip(round(VISITS / count), *EPOCHS))
     heads, found = _Heads(_config(samples, record, count, epochs, trust), samples), {}
@@ -90,27 +90,30 @@ class _Heads:
         self._compute, self._detect = jax.jit(compute), jax.jit(detect)
         self._room = features.views_in_memory(config, self._load(0)[0])
         self._stored = functools.lru_cache(self._room)(self._load)
-        self._plan, loss = assemble.build_plan(config), features.view_loss(config)
-        self._task = Task(lambda _: self._first, self._load, lambda _: pipeline.size, loss)
-        self._step = parallel_step(self._task, self._plan)
+        self._plan = assemble.build_plan(config)
+        self._step = parallel_step(self._task(np.arange(len(samples))), self._plan)
 
     def train(self, rows: np.ndarray) -> Weights:
-        """Returns the weights after training on these images, in rounds that fit in memory."""
-        section, seed = self._config["train"], self._config["seed"]
-        rows = np.random.default_rng(seed).permutation(rows)
-        per_round = math.ceil(len(rows) / math.ceil(len(rows) / self._room))
-        numbers = order.repeated(per_round, section["repeats"], section["batch_size"], seed)
-        batch = features.view_batches(lambda n: self._stored(int(rows[n % len(rows)]))[0], numbers)
+        """Returns the weights after training on these images."""
         published: list[Weights | None] = []
         with tempfile.TemporaryDirectory() as folder:
-            task = self._task._replace(batch=batch)
-            fit(task, self._plan, Path(folder), published.append, self._step)
+            fit(self._task(rows), self._plan, Path(folder), published.append, self._step)
         return jax.device_put(published[-1])
 
     def detect(self, weights: Weights, row: int) -> tuple[np.ndarray, ...]:
         """Returns an image's boxes in pixels, their scores and their labels."""
         view, placement = self._stored(row)
         return to_pixels(self._detect(weights, view), placement)
+
+    def _task(self, rows: np.ndarray) -> Task:
+        """Returns the task of learning these images, in rounds that fit in memory."""
+        section, seed = self._config["train"], self._config["seed"]
+        rows = np.random.default_rng(seed).permutation(rows)
+        per_round = math.ceil(len(rows) / math.ceil(len(rows) / self._room))
+        numbers = order.repeated(per_round, section["repeats"], section["batch_size"], seed)
+        batch = features.view_batches(lambda n: self._stored(int(rows[n % len(rows)]))[0], numbers)
+        loss = features.view_loss(self._config)
+        return Task(lambda _: self._first, batch, lambda _: self._pipeline.size, loss)
 
     def _load(self, row: int) -> tuple[View, Placement]:
         assert self._samples.pictures
