@@ -16,6 +16,7 @@ from detect.common.gcs import Location
 from detect.common.outputs import write_outputs
 from detect.common.progress import log, logging_to_stderr
 from detect.data.classes import class_list
+from detect.data.holdout import without_trained
 from detect.data.names import role
 from detect.data.trees import Taxonomy
 from detect.engine import devices, hosts
@@ -27,8 +28,8 @@ from detect.interop.loading import load
 from detect.models.family import family_of
 from detect.report import audit_page, page
 from detect.training import audit as auditing
-from detect.training import history, scoring
 from detect.training import run as training
+from detect.training import scoring
 from detect.training.resume import make_request
 from detect.training.workdir import RunDirectory
 
@@ -141,7 +142,7 @@ def evaluate(
     name, samples = datasets.evaluation_split(dataset, split)
     total, names_training = len(samples), any(map(_is_training, (split or "").split("+")))
     if not known_apart and not names_training and (seen := opened.trained_on()):
-        samples = history.without_trained(samples, seen, name)
+        samples = without_trained(samples, seen, name)
     left_out = total - len(samples)
     if taxonomy := Taxonomy.from_spec(saved.spec):
         if classes:

@@ -83,6 +83,11 @@ def find_copies(images: Fingerprints, among: Fingerprints) -> np.ndarray:
     return twins
 
 
+def is_among(samples: Samples, seen: Fingerprints) -> np.ndarray:
+    """Returns a mask of the images that have a duplicate or near-duplicate in `seen`."""
+    return find_copies(Fingerprints.of(samples, thumbnails=seen.thumbnails is not None), seen) >= 0
+
+
 def group_copies(images: Fingerprints, names: Sequence[str | None]) -> np.ndarray:
     """Labels each image with its group: those linked by a chain of copies, or by an equal name."""
     parents = list(range(len(names)))

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detect.common.progress import log
 from detect.common.text import pluralise
 from detect.data import duplicates
 from detect.data.duplicates import Fingerprints
 from detect.data.samples import Samples
+from detect.errors import UserError
 
 MIN_TRAINING_LEFT = 0.1
 """If overlap would leave less of the training images than this, the splits are really one."""
@@ -202,3 +204,17 @@ def _hold_out(
         rows[np.argsort(-vectors @ outlier, kind="stable")[: min(target - count, len(rows) - 1)]]
     ] = True
     return held
+
+
+def without_trained(samples: Samples, seen: Fingerprints, split: str) -> Samples:
+    """Leaves out the images that a model was trained on, and their near-duplicates."""
+    is_new = ~duplicates.is_among(samples, seen)
+    if not is_new.any():
+        raise UserError(
+            f"The model was trained on all {pluralise(len(samples), 'image')} of {split}, or on "
+            "near-duplicates, so a score would flatter it. Name other data, or its training split "
+            "with --split=train."
+        )
+    if count := int(np.sum(~is_new)):
+        log.info("Left out, as trained on or nearly the same: %s.", pluralise(count, "image"))
+    return samples.take(is_new)

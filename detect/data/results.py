@@ -24,6 +24,12 @@ class Results(NamedTuple):
     scores: np.ndarray  # (k,)
     labels: np.ndarray  # (k,) int, indices into the ground truth's classes
 
+    @classmethod
+    def of(cls, per_image: Iterable[Sequence[np.ndarray]]) -> "Results":
+        """Joins the boxes, scores and labels of each image in turn."""
+        tables = ((np.full(len(x[0]), row), *x) for row, x in enumerate(per_image))
+        return cls(*map(np.concatenate, zip(*tables, strict=True)))
+
     def take(self, index: np.ndarray) -> "Results":
         """Returns the detections at `index`, an array of indices or a mask."""
         return Results(*(column[index] for column in self))

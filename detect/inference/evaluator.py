@@ -87,25 +87,26 @@ class Evaluator:
         """
         weights, latest = jax.device_get((params, stats)), self._latest
         if not (latest and latest[0] is samples and _are_equal(latest[1], weights)):
-            latest = self._latest = samples, weights, *self._score(samples, *weights)
+            latest = self._latest = samples, weights, *self._score(samples, weights)
         return dict(latest[2]), latest[3]
 
-    def _score(self, samples: Samples, params: Tree, stats: Tree) -> tuple[dict[str, Any], Results]:
-        outputs = self._predict(samples, devices.replicate((params, stats)))
+    def detect(self, samples: Samples, weights: Weights) -> tuple[Results, float]:
+        """Returns the detections on every image, and the mean loss."""
+        outputs = self._predict(samples, devices.replicate(weights))
         per_image, loss_sum, count = [], 0.0, 0.0
-        for row, (detections, loss, placement) in enumerate(
-            track(outputs, "Evaluating", len(samples))
-        ):
-            boxes, scores, labels = to_pixels(detections, placement)
-            per_image.append((np.full(len(labels), row), boxes, scores, labels))
+        for detections, loss, placement in track(outputs, "Evaluating", len(samples)):
+            per_image.append(to_pixels(detections, placement))
             loss_sum, count = loss_sum + float(loss[0]), count + float(loss[1])
-        results = Results(*map(np.concatenate, zip(*per_image, strict=True)))
+        return Results.of(per_image), loss_sum / max(count, 1)
+
+    def _score(self, samples: Samples, weights: Weights) -> tuple[dict[str, Any], Results]:
+        results, loss = self.detect(samples, weights)
         if tree := self._pipeline.spec.get("tree"):
             summary = score_on_tree(self._metric, samples, results, tree)
         else:
             summary = metrics.score(self._metric, samples, results)
         if self._loss:
-            summary["eval_loss"] = loss_sum / max(count, 1)
+            summary["eval_loss"] = loss
         return summary, results
 
     def _predict(

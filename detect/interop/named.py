@@ -15,7 +15,6 @@ from detect.errors import UserError, suggest
 from detect.interop.backbones import backbone_of, fetch_backbone
 from detect.interop.catalogue import HUB_PREFIX, MODELS
 from detect.interop.classes import COCO
-from detect.interop.owl import read_owl
 from detect.models import build, store
 from detect.models.spec import Spec, variable_shapes
 from detect.models.store import SavedModel
@@ -41,6 +40,8 @@ def open_model(
     """Reads a model that can run. An open vocabulary becomes `classes`, by default COCO's."""
     name = str(model)
     if is_open_vocabulary(model):
+        from detect.interop.owl import read_owl  # No other model needs a tokenizer.
+
         repository = MODELS[name].repository if name in MODELS else name.removeprefix(HUB_PREFIX)
         return read_owl(repository, classes or COCO)
     if is_name(model):

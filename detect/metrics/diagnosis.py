@@ -103,6 +103,10 @@ class Diagnosis:
         precision = np.divide(correct, kept, out=np.full(len(kept), np.nan), where=kept > 0)
         return ThresholdSweep(precision, correct / total, 2 * correct / (kept + total))
 
+    def best_threshold(self) -> float:
+        """Returns the score threshold with the best F1."""
+        return float(THRESHOLDS[self.sweep().best])
+
     def confusions(self) -> np.ndarray:
         """Returns rows of (true class, detected class, count), counting each box once.
 

@@ -31,11 +31,6 @@ class Analysis(TypedDict):
     losses: NotRequired[dict[str, float]]  # The gain in mAP from fixing each type of error.
 
 
-def best_threshold(samples: Samples, results: Results) -> float:
-    """Returns the score threshold with the best F1."""
-    return float(THRESHOLDS[Diagnosis.of(samples, results).sweep().best])
-
-
 def analyse(metric: str, samples: Samples, results: Results, threshold: float) -> Analysis:
     """Analyses the results that `metric` has scored, in part at one of `THRESHOLDS`."""
     if metric == "top1":

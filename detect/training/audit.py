@@ -8,7 +8,7 @@ import numpy as np
 from detect.common.progress import log
 from detect.common.text import pluralise
 from detect.data import Results, Samples, evaluation_split
-from detect.data.duplicates import Fingerprints, find_copies
+from detect.data.duplicates import is_among
 from detect.engine import devices
 from detect.errors import UserError
 from detect.inference.evaluator import Evaluator
@@ -32,19 +32,17 @@ def audit(
         raise UserError("An audit needs a detector with a plain list of classes.")
     pipeline = Pipeline.of(spec, devices.compute_dtype(), None).only(classes)
     samples = with_only(_images(opened, split), pipeline.classes).with_classes(pipeline.classes)
-    is_learnt = np.zeros(len(samples), bool)
-    if seen := opened.trained_on():
-        images = Fingerprints.of(samples, thumbnails=seen.thumbnails is not None)
-        is_learnt = find_copies(images, seen) >= 0
+    seen = opened.trained_on()
+    is_learnt = is_among(samples, seen) if seen else np.zeros(len(samples), bool)
 
     ranked = []
     if len(rows := np.flatnonzero(~is_learnt)):
         log.info("Searching %s that the model has not learnt.", pluralise(len(rows), "image"))
-        results = Evaluator(pipeline, "voc").score(samples.take(rows), *opened.saved.weights)[1]
+        results = Evaluator(pipeline, "voc").detect(samples.take(rows), opened.saved.weights)[0]
         ranked += _suspects(samples, rows, results)
     if len(rows := np.flatnonzero(is_learnt)):
         log.info("Cross-validating %s that the model has learnt.", pluralise(len(rows), "image"))
-        results = cross_validate(samples, rows, opened.record, epochs, trust)
+        results = cross_validate(samples, rows, opened, epochs, trust)
         ranked += _suspects(samples, rows, results)
     return samples, sorted(ranked, key=lambda suspect: -suspect.score)
 

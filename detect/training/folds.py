@@ -31,9 +31,11 @@ from detect.engine.loop import fit
 from detect.engine.step import parallel_step
 from detect.errors import UserError
 from detect.inference.pipeline import Pipeline, to_pixels
+from detect.models.family import family_of
+from detect.models.spec import Spec
 from detect.models.transfer import initialiser
 from detect.structures import Detections, Task, Tree, Weights
-from detect.training.record import RunRecord
+from detect.training.scoring import Opened
 
 FOLDS = 2
 EPOCHS, VISITS = (3, 20), 1000
@@ -44,7 +46,7 @@ LINES_LOGGED = 5
 def cross_validate(
     samples: Samples,
     rows: np.ndarray,
-    record: RunRecord | None,
+    opened: Opened,
     epochs: int | None,
     trust: Collection[str],
 ) -> Results:
@@ -54,15 +56,14 @@ def cross_validate(
     if not (count := int(np.sum(folds != 0))):
         raise UserError("There are too few different images to cross-validate.")
     epochs = epochs or int(np.clip(round(VISITS / count), *EPOCHS))
-    heads, found = _Heads(_config(samples, record, count, epochs, trust), samples), {}
+    heads, found = _Heads(_config(samples, opened, count, epochs, trust), samples), {}
     for fold in range(folds.max() + 1):
         others = np.flatnonzero(folds != fold)
         log.info("Fold %d: training a head on %s.", fold + 1, pluralise(len(others), "image"))
         weights, held_out = heads.train(others), np.flatnonzero(folds == fold).tolist()
         for row in track(held_out, "Searching", len(held_out)):
             found[row] = heads.detect(weights, row)
-    columns = ((np.full(len(found[row][0]), i), *found[row]) for i, row in enumerate(rows))
-    return Results(*map(np.concatenate, zip(*columns, strict=True)))
+    return Results.of(found[row] for row in rows)
 
 
 class _Heads:
@@ -130,11 +131,11 @@ def _folds(samples: Samples) -> np.ndarray:
 
 
 def _config(
-    samples: Samples, record: RunRecord | None, num_images: int, epochs: int, trust: Collection[str]
+    samples: Samples, opened: Opened, num_images: int, epochs: int, trust: Collection[str]
 ) -> Config:
     """Returns the run's own recipe if it is like `finetune`, or else that, on whole images."""
     config = assemble.load_config("finetune")
-    if record and _is_repeatable(record.requested):
+    if (record := opened.record) and _is_repeatable(record.requested, opened.saved.spec):
         components.require_trusted(record.requested, trust, "The run")
         config = copy.deepcopy(record.requested)
         config["model"]["image_size"] = record.config["model"]["image_size"]
@@ -150,7 +151,7 @@ def _config(
     return config
 
 
-def _is_repeatable(config: Config) -> bool:
+def _is_repeatable(config: Config, spec: Spec) -> bool:
     """Whether a recipe is quick, and starts from weights that know nothing of the labels."""
     is_fresh = not config["init"] and config["pretrained"] in KEYWORDS
-    return is_fresh and config["model"]["fn"] == "detect.models:anchor_free"
+    return is_fresh and family_of(spec).stores_features

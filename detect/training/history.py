@@ -7,9 +7,7 @@ import numpy as np
 from detect import assemble
 from detect.assemble import Config, RunData
 from detect.common.progress import log
-from detect.common.text import pluralise
-from detect.data import Samples
-from detect.data.duplicates import Fingerprints, find_copies
+from detect.data.duplicates import Fingerprints
 from detect.data.holdout import Selection, select
 from detect.errors import UserError
 from detect.models import store
@@ -71,18 +69,3 @@ def of_start(start: assemble.Start | None) -> Fingerprints | None:
     if not (start and start.path and start.path.is_dir()):
         return None
     return trained_on(start.path, start.model.spec)
-
-
-def without_trained(samples: Samples, seen: Fingerprints, split: str) -> Samples:
-    """Leaves out the images that a model was trained on, and their near-duplicates."""
-    images = Fingerprints.of(samples, thumbnails=seen.thumbnails is not None)
-    is_new = find_copies(images, seen) < 0
-    if not is_new.any():
-        raise UserError(
-            f"The model was trained on all {pluralise(len(samples), 'image')} of {split}, or on "
-            "near-duplicates, so a score would flatter it. Name other data, or its training split "
-            "with --split=train."
-        )
-    if count := int(np.sum(~is_new)):
-        log.info("Left out, as trained on or nearly the same: %s.", pluralise(count, "image"))
-    return samples.take(is_new)

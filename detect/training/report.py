@@ -17,9 +17,10 @@ from detect.engine import devices
 from detect.engine.step import example_keys
 from detect.errors import UserError
 from detect.inference.pipeline import DEFAULT_THRESHOLD
+from detect.metrics.diagnosis import Diagnosis
 from detect.metrics.tree import flatten_tree
 from detect.report import comparison_page, page, run_page, scenes
-from detect.report.analysis import analyse, best_threshold
+from detect.report.analysis import analyse
 from detect.report.markup import Html
 from detect.report.record import Record
 from detect.report.scenes import Scene
@@ -74,7 +75,7 @@ def write_final_report(
         scored = {split: flatten_tree(*pair, tree) for split, pair in scored.items()}
     analysis, threshold = None, DEFAULT_THRESHOLD
     if "validation" in scored and scores["metric"] != "top1":
-        threshold = best_threshold(*scored["validation"])
+        threshold = Diagnosis.of(*scored["validation"]).best_threshold()
     if scored:
         analysis = analyse(scores["metric"], *scored[scores["split"]], threshold)
     run.write_analysis({"steps": config["train"]["steps"], "analysis": analysis, "batch": batch})
