@@ -6,9 +6,11 @@ The first process touches no device, so that each measurement has the device to 
 import contextlib
 import dataclasses
 import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -40,6 +42,7 @@ class Bench:
     scratch: Path
     deadline: float  # On the clock of `time.monotonic`.
     tree: Path | None = None
+    data: Path | None = None
     fast: bool = False  # Whether there is an accelerator.
     limit: float = 1.0  # Floating-point operations a second in a large matrix product.
 
@@ -62,13 +65,15 @@ class Bench:
             except Exception as error:
                 raise Unmeasured(f"{type(error).__name__}: {error!s:.80}") from error
 
-    def detect(self, *words):
+    def detect(self, *words, cold=False):
         """Runs a command. Returns its duration in seconds, and its messages with their times."""
         command, start = [sys.executable, "-m", "detect", *map(str, words)], time.perf_counter()
+        empty = {"JAX_COMPILATION_CACHE_DIR": tempfile.mkdtemp(dir=self.scratch)} if cold else {}
         watchdog = threading.Timer(self.seconds_left(), lambda: process.kill())
         with subprocess.Popen(
             command,
             cwd=Path(__file__).parent,
+            env=os.environ | empty,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             encoding="utf-8",

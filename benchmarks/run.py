@@ -2,7 +2,8 @@
 
     python benchmarks/run.py [GROUP ...] [--minutes M]
 
-It needs no data or network. The peers need torch and torchvision, and pycocotools.
+The peers need torch and torchvision, and pycocotools. Only `suite` and `voc`, which `all` leaves
+out, need data and pretrained weights. On an accelerator one group ends within nine minutes.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import accelerator
 import commands
 import functions
 import headline
@@ -23,7 +25,7 @@ from harness import THROUGHPUT, Bench
 
 from detect.common.text import markdown_table
 
-HEADLINE_MINUTES_ON_ACCELERATOR = 8.75
+MINUTES_ON_ACCELERATOR = 8.75
 
 
 GROUPS = {
@@ -35,6 +37,17 @@ GROUPS = {
     "readers": [readers.large_coco, readers.every_format],
     "metrics": [readers.every_metric],
 }
+WITH_DATA = {
+    "suite": [
+        accelerator.suite,
+        functions.layers,
+        accelerator.pooling,
+        accelerator.deterministic,
+        training.yolo9000,
+    ],
+    "voc": [accelerator.best_on_voc, accelerator.experiments],
+}
+"""With `headline`, these are all that is to be measured on an accelerator."""
 
 
 def cells(row):
@@ -57,29 +70,32 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    add = parser.add_argument
-    add("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)} or all; default: headline")
-    add("--minutes", type=float, help="stop by then; for headline on an accelerator, under 9")
+    add, groups = parser.add_argument, GROUPS | WITH_DATA
+    add("groups", nargs="*", metavar="GROUP", help=f"{', '.join(groups)} or all; default: headline")
+    add("--minutes", type=float, help="stop by then; for one group on an accelerator, under 9")
+    add("--data", type=Path, metavar="DIR", help="the folder that holds suite/ and voc07-5k/")
     add("--tree", type=Path, help="darknet's 9k.tree, in place of a regular one of its size")
     args = parser.parse_args()
     names = list(GROUPS) if args.groups == ["all"] else args.groups or ["headline"]
-    if unknown := [name for name in names if name not in GROUPS]:
+    if unknown := [name for name in names if name not in groups]:
         parser.error(f"there is no group {unknown[0]}")
+    if not args.data and WITH_DATA.keys() & {*names}:
+        parser.error("suite and voc need --data")
 
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")  # The peers use one GPU.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         # The user's own compiled programs would hide a cold start.
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(scratch, "compiled"))
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
-        bench = Bench(Path(scratch), math.inf, args.tree.resolve() if args.tree else None)
+        bench = Bench(Path(scratch), math.inf, *(x and x.resolve() for x in (args.tree, args.data)))
         description, bench.fast, bench.limit = bench.fresh(limits.hardware)
-        limited = bench.fast and names == ["headline"]
-        default_minutes = HEADLINE_MINUTES_ON_ACCELERATOR if limited else math.inf
+        limited = bench.fast and len(names) == 1
+        default_minutes = MINUTES_ON_ACCELERATOR if limited else math.inf
         bench.deadline = began + 60 * (args.minutes or default_minutes)
         print(description, flush=True)
         for name in names:
             lines = []
-            for row in (row for measure in GROUPS[name] for row in measure(bench)):
+            for row in (row for measure in groups[name] for row in measure(bench)):
                 lines.append(cells(row))
                 print(f"{time.monotonic() - began:4.0f} s ", *lines[-1].values(), file=sys.stderr)
             print(f"\n{name}\n\n{markdown_table(lines)}", flush=True)

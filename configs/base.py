@@ -56,7 +56,7 @@ def get_config() -> ConfigDict:
         backbone_rate=None,  # A factor on the backbone's learning rate.
         head_rate=None,  # The same for the neck and the head.
         init_rate=None,  # A factor on all learning rates, for a model that --init has trained.
-        precision="auto",  # bfloat16 on accelerators, float32 on the CPU.
+        precision="auto",  # bfloat16 wherever it is faster than float32.
         platform=None,  # "cpu", "gpu" or "tpu" refuses any other.
         log_every=100,
         eval_every=1000,

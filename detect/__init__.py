@@ -15,18 +15,19 @@ from typing import TYPE_CHECKING, Any
 from detect.errors import UserError
 
 if TYPE_CHECKING:
-    from detect.api import audit, evaluate, train
+    from detect.api import audit, export, train
     from detect.interop.loading import load
+    from detect.training.evaluation import evaluate
 
-__all__ = ["UserError", "audit", "evaluate", "load", "train"]
+__all__ = ["UserError", "audit", "evaluate", "export", "load", "train"]
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `detect --help` and `import detect.ops` stay fast.
     if name in __all__:
-        module = "detect.interop.loading" if name == "load" else "detect.api"
-        return getattr(importlib.import_module(module), name)
+        without_jax = {"load": "interop.loading", "evaluate": "training.evaluation"}
+        return getattr(importlib.import_module(f"detect.{without_jax.get(name, 'api')}"), name)
     raise AttributeError(f"module 'detect' has no attribute {name!r}")
 
 

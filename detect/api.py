@@ -8,24 +8,17 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from detect import assemble
-from detect import data as datasets
 from detect.assemble.config import importing_beside
-from detect.common import components, gcs
+from detect.common import components
 from detect.common.gcs import Location
-from detect.common.outputs import write_outputs
 from detect.common.progress import log, logging_to_stderr
 from detect.data.classes import class_list
-from detect.data.holdout import without_trained
-from detect.data.names import role
-from detect.data.trees import Taxonomy
-from detect.engine import devices, hosts
+from detect.engine import hosts
 from detect.errors import UserError
 from detect.inference.detector import Detector
-from detect.inference.evaluator import Evaluator
 from detect.inference.pipeline import Pipeline
+from detect.interop import exporting
 from detect.interop.loading import load
-from detect.models.family import family_of
 from detect.report import audit_page, page
 from detect.training import audit as auditing
 from detect.training import run as training
@@ -109,69 +102,6 @@ def train(
 
 
 @logging_to_stderr()
-def evaluate(
-    model: Location,
-    data: Location | None = None,
-    *,
-    images: Location | None = None,
-    split: str | None = None,
-    classes: str | Sequence[str] | None = None,
-    metric: str | None = None,
-    image_size: int | Sequence[int] | None = None,
-    trust: Collection[str] = (),
-    node_map: Location | None = None,
-    save_detections: Location | None = None,
-) -> dict[str, Any]:
-    """Scores a model on a split: by default test, else validation, else the only one.
-
-    A run directory knows its own data, metric and evaluation size, which are then the defaults.
-    Images that the model was trained on are left out, unless `split` names a training split.
-    `classes` scores only those. An open vocabulary takes them, or else the data's, as its own.
-    For a model with a tree, `node_map` is darknet's .map file for the data's classes.
-    `save_detections` names a .json file for COCO's results format, or a folder for VOC's.
-    """
-    classes = class_list(classes)
-    opened = scoring.open_with_data(model, data, images, classes, trust)
-    saved, config, dataset = opened.saved, opened.config, opened.dataset
-    if config:
-        metric = metric or config["eval"]["metric"]
-        image_size = image_size or config["eval"]["image_size"]
-    if opened.run_data:
-        dataset = _dataset_to_score(opened.run_data, split)
-    known_apart = opened.as_trained and dataset is not opened.dataset
-    name, samples = datasets.evaluation_split(dataset, split)
-    total, names_training = len(samples), any(map(_is_training, (split or "").split("+")))
-    if not known_apart and not names_training and (seen := opened.trained_on()):
-        samples = without_trained(samples, seen, name)
-    left_out = total - len(samples)
-    if taxonomy := Taxonomy.from_spec(saved.spec):
-        if classes:
-            raise UserError("A model with a tree is scored on all classes. Leave out --classes.")
-        if node_map:
-            taxonomy = taxonomy.with_map(gcs.local(node_map), samples.classes)
-        samples = taxonomy.relabel(samples)
-    if classes:
-        samples = scoring.with_only(samples, classes)
-    if family_of(saved.spec).kind == "classifier":
-        metric = "top1"
-
-    with hosts.joined():
-        dtype = devices.compute_dtype(config["train"]["precision"] if config else "auto")
-        devices.announce(dtype)
-        log.info("Scoring %s (%d images).", name, len(samples))
-        pipeline = Pipeline.of(saved.spec, dtype, image_size).only(classes)
-        samples = samples.with_classes(pipeline.classes)
-        evaluator = Evaluator(pipeline, metric or dataset.default_metric)
-        scores, results = evaluator.score(samples, *saved.weights)
-    if save_detections is not None and hosts.is_leader():
-        path = Path(save_detections)
-        format = "coco" if path.suffix == ".json" else "voc"
-        files = datasets.format_detections(results, samples, format)
-        write_outputs({path / name: content for name, content in files.items()}, "saved detections")
-    return scores | {"split": name, "images": len(samples), "left_out": left_out}
-
-
-@logging_to_stderr()
 def audit(
     model: Location,
     data: Location | None = None,
@@ -201,20 +131,48 @@ def audit(
     return [auditing.as_record(samples, suspect) for suspect in ranked]
 
 
-def _dataset_to_score(run_data: assemble.RunData, split: str | None) -> datasets.Dataset:
-    """Returns a run's data with the splits that it used, or its source if only that has `split`."""
-    splits = run_data.splits
-    used = {"train": splits.train, "val": splits.validation, "test": splits.test}
-    if split is None and not (splits.validation or splits.test):
-        raise UserError("This run had no validation or test images. Name some: --data=DIR.")
-    if split is None or used.get(split):
-        present = {name: samples for name, samples in used.items() if samples}
-        return datasets.Dataset(splits.train.classes, present, run_data.first_source.default_metric)
-    return run_data.first_source
+@logging_to_stderr()
+def export(
+    model: Location,
+    out: Location,
+    *,
+    format: str = "onnx",
+    precision: str = "float32",
+    nms: bool = True,
+    data: Location | None = None,
+    images: Location | None = None,
+    classes: str | Sequence[str] | None = None,
+    image_size: int | Sequence[int] | None = None,
+    trust: Collection[str] = (),
+) -> dict[str, Any]:
+    """Writes a model for another runtime, after checking that both agree.
 
+    Args:
+        model: A run directory, a model directory or a name.
+        out: A file or a folder. Only an earlier export in the same format is ever replaced.
+        format: "onnx", "stablehlo" or "darknet".
+        precision: For ONNX, also "float16" or "int8".
+        nms: For ONNX, False gives a plain graph that ends in every box's scores.
+        data: Labelled images on which a lower precision is calibrated and scored. For int8 the
+            default is the run's own.
+        images: The folder of the images, if they are apart from their annotations.
+        classes: Those to find, as for `load`.
+        image_size: The input's side or (height, width), if not the one that it was trained at.
+        trust: Modules outside `detect` that the model may import.
 
-def _is_training(split: str) -> bool:
-    return role(split.strip()) in ("train", "trainval")
+    Returns:
+        The `files` that were written and, if there was data, the `scores` of both precisions.
+    """
+    classes, options = class_list(classes), exporting.Options(format, precision, nms)
+    options.check(has_data=data is not None)
+    if data is None and precision != "int8":
+        (saved, run), splits = scoring.open_model(model, classes, trust), None
+    else:
+        opened = scoring.open_with_data(model, data, images, classes, trust)
+        saved, run, splits = opened.saved, opened.run, opened.without_test()
+    seen = history.trained_on(run.path, saved.spec) if run else None
+    pipeline = Pipeline.of(saved.spec, "float32", image_size).only(classes)
+    return exporting.export(saved, pipeline, Path(out), options, splits, seen)
 
 
 def _as_list(sources: Location | Sequence[Location] | None) -> Sequence[Location] | None:

@@ -5,11 +5,12 @@ feature maps are (height, width). Labels start at 0.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt8
+
+if TYPE_CHECKING:  # An exported model runs without JAX.
+    from jaxtyping import Array, Bool, Float, Int, UInt8
 
 DEVICE_AXIS = "batch"
 """The name of the mapped axis over devices, across which batch norm takes its statistics."""
@@ -39,6 +40,8 @@ class Targets(NamedTuple):
         capacity: int = 1,
     ) -> "Targets":
         """Builds targets from plain lists, padded to at least `capacity` boxes."""
+        import jax.numpy as jnp
+
         if len(boxes) != len(labels):
             raise ValueError(f"Got {len(boxes)} boxes but {len(labels)} labels.")
         padding = max(capacity - len(labels), 0)

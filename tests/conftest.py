@@ -11,6 +11,7 @@ import pytest
 from tests import compilation
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["DETECT_CPU_FLOAT32"] = "1"  # Oracles are compared in float32, on any processor.
 compilation.make_quick()
 
 ROOT = Path(__file__).parents[1]

@@ -236,7 +236,7 @@ def test_float32_asks_accelerators_for_full_precision(precision, is_full, photos
     weights, keys = jax.eval_shape(task.init, key := jax.random.key(0)), jax.random.split(key, 4)
     batch = jax.tree.map(lambda x: x[0], task.batch(0, np.arange(4)[None]))
     gradient = jax.grad(lambda *x: task.loss(*x, batch, keys, 0, (32, 32))[0].terms["box_loss"][0])
-    pipeline = Pipeline.of(config["model"], devices.compute_dtype(precision), None)
+    pipeline = Pipeline.of(config["model"], precision, None)
     for program in (
         jax.jit(gradient).lower(*weights),
         jax.jit(lambda *x: pipeline.outputs(*x)).lower(weights, np.zeros((1, 32, 32, 3), "u1")),

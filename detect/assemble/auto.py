@@ -92,8 +92,8 @@ def resolve(config: Config, run_data: RunData, start: Start | None = None) -> Co
     chosen = [key for key in choices if key in unset]
     for key in chosen:
         set_value(config, key, choices[key]())
-    if stores_features and train["precision"] == "auto" and _wants_bfloat16_products():
-        train["precision"] = "bfloat16_products"
+    if (precision := devices.fastest(train["precision"])) != train["precision"]:
+        train["precision"] = precision
         chosen.append("train.precision")
     if not length.is_timed(config):  # Otherwise this length is provisional.
         chosen += [f"train.{key}" for key in length.LENGTH_KEYS if train[key] is None]
@@ -125,10 +125,6 @@ def _stores_features(config: Config, from_scratch: bool) -> bool:
     may_freeze = train["freeze"] in (None, ["backbone"]) and not from_scratch
     suits = family_of(config["model"]).stores_features and not train["multi_scale"]
     return may_freeze and suits and not devices.is_accelerator()
-
-
-def _wants_bfloat16_products() -> bool:
-    return not devices.is_accelerator() and devices.has_fast_bfloat16()
 
 
 def _canvas(config: Config) -> int:

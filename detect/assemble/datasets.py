@@ -1,7 +1,6 @@
 """Reads the data that a config's `data` section names."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +8,9 @@ import numpy as np
 from detect import data
 from detect.assemble.config import Config
 from detect.common import components, gcs
-from detect.common.progress import log
 from detect.data import Dataset, Samples, Splits, synthetic, trees
 from detect.data.holdout import Selection
-from detect.data.sources import open_source
+from detect.data.sources import read_source
 from detect.data.splits import given_splits
 from detect.data.trees import Taxonomy
 from detect.errors import UserError
@@ -33,14 +31,6 @@ class RunData(NamedTuple):
     def apply(self, selection: Selection) -> "RunData":
         """Returns the data as `holdout.select` has divided it."""
         return self._replace(splits=self.splits.apply(selection))
-
-
-def read_source(source: str | Path, **options: Any) -> Dataset:
-    """Opens a source, and logs what was repaired or noticed."""
-    dataset = open_source(source, **options)
-    if findings := data.describe(data.check(dataset, overlap=False) | {"splits": {}}):
-        log.info("In %s:\n%s", source, findings)
-    return dataset
 
 
 def read_options(config: Config | None) -> dict[str, Any]:

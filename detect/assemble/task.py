@@ -32,9 +32,8 @@ def build_evaluator(config: Config) -> Evaluator:
     if section["metric"] not in metrics.METRICS:
         advice = suggest(section["metric"], metrics.METRICS)
         raise UserError(f"eval.metric cannot be {section['metric']!r}. {advice}")
-    dtype = devices.compute_dtype(config["train"]["precision"])
     return Evaluator(
-        Pipeline.of(config["model"], dtype, section["image_size"]),
+        Pipeline.of(config["model"], config["train"]["precision"], section["image_size"]),
         section["metric"],
         batch_size=section["batch_size"],
         loss=components.bind(config["loss"]),

@@ -72,6 +72,10 @@ def _parser() -> argparse.ArgumentParser:
         add("--image-size", type=_image_size, metavar="N", help="the input's side, or HEIGHT,WIDTH")
         trust(add)
 
+    def runtime(add: Any) -> None:
+        text = "default: jax, or for an .onnx file the first of the others that is installed"
+        add("--runtime", choices=["jax", "onnxruntime", "openvino"], help=text)
+
     def sources(add: Any, flag: str, text: str) -> None:
         add(flag, action="extend", nargs="+", metavar="DATA", help=text)
 
@@ -104,7 +108,7 @@ def _parser() -> argparse.ArgumentParser:
     trust(add)
 
     add = command("eval", "Score a model, or stored detections.", "evaluate")
-    add("model", nargs="?", metavar="MODEL", help=MODEL)
+    add("model", nargs="?", metavar="MODEL", help=f"an .onnx file, {MODEL}")
     add(
         "--detections",
         metavar="PATH",
@@ -129,11 +133,17 @@ def _parser() -> argparse.ArgumentParser:
         metavar="PATH",
         help="write a COCO .json file, or a folder of VOC files",
     )
+    runtime(add)
     model_options(add)
 
-    add = command("predict", "Find objects in images and videos.")
-    add("model", metavar="MODEL", help=MODEL)
-    add("inputs", nargs="+", type=Path, metavar="IMAGE|FOLDER|VIDEO")
+    add = command("predict", "Find objects in images, videos and live video.")
+    add("model", metavar="MODEL", help=f"an .onnx file, {MODEL}")
+    add(
+        "inputs",
+        nargs="+",
+        metavar="SOURCE",
+        help="an image, a video, a folder, a camera's number or a stream's URL",
+    )
     add(
         "--threshold",
         type=float,
@@ -154,6 +164,8 @@ def _parser() -> argparse.ArgumentParser:
         help="of the detections in --out",
     )
     add("--tile", action="store_true", help="also search large images in tiles, for small objects")
+    add("--track", action="store_true", help="follow objects from frame to frame, and count them")
+    runtime(add)
     model_options(add)
 
     add = command("audit", "Rank the labels that are probably wrong or missing.")
@@ -202,6 +214,16 @@ def _parser() -> argparse.ArgumentParser:
     add("model", metavar="MODEL", help=MODEL)
     add("--format", required=True, choices=["onnx", "stablehlo", "darknet"])
     out(add, "PATH", "the file to write; for darknet, a .weights file or a folder", required=True)
+    add(
+        "--precision",
+        choices=["float32", "float16", "int8"],
+        default="float32",
+        help="of an ONNX file's weights",
+    )
+    add("--data", help="to calibrate and score that precision on; for int8, default: the run's own")
+    images(add)
+    text = "write a plain ONNX graph, for OpenCV or TensorRT"
+    add("--no-nms", dest="nms", action="store_false", help=text)
     model_options(add)
 
     add = command("report", "Write a page about a run, or one that compares several.")

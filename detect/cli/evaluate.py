@@ -1,5 +1,6 @@
 """`detect eval`."""
 
+import contextlib
 from argparse import Namespace
 from typing import Any
 
@@ -8,6 +9,8 @@ from detect.cli import Outcome, process
 from detect.common.text import pluralise
 from detect.data.sources import open_source
 from detect.errors import UserError
+from detect.inference.onnx_runtime import is_onnx
+from detect.training.evaluation import evaluate
 
 
 def run(args: Namespace) -> Outcome:
@@ -31,10 +34,8 @@ def _of_detections(args: Namespace) -> dict[str, Any]:
     return metrics.score(args.metric or dataset.default_metric, truth, results) | {"split": name}
 
 
-@process.tuned()
 def _of_model(args: Namespace) -> dict[str, Any]:
-    from detect import api  # Stored detections are scored without JAX.
-
-    options = ("images", "split", "metric", "image_size", "trust", "node_map", "save_detections")
-    given = {name: getattr(args, name) for name in options}
-    return api.evaluate(args.model, args.data, classes=args.classes, **given)
+    options = ("images", "split", "classes", "metric", "image_size", "runtime", "trust")
+    given = {name: getattr(args, name) for name in (*options, "node_map", "save_detections")}
+    with contextlib.nullcontext() if is_onnx(args.model) else process.tuned():
+        return evaluate(args.model, args.data, **given)

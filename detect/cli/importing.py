@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from detect.cli import Outcome
 from detect.common.text import pluralise
-from detect.interop.convert import import_model
+from detect.interop.importing import import_model
 from detect.structures import as_size
 
 

@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from detect.common import gcs
+from detect.common.progress import log
 from detect.data import synthetic
+from detect.data.ingest.checking import check, describe
 from detect.data.ingest.reading import read
 from detect.data.samples import Dataset
 
@@ -16,3 +18,11 @@ def open_source(source: str | Path, *, images: str | Path | None = None, **optio
     if gcs.url_of(source):
         source = gcs.local_with_neighbours(source)
     return read(source, images=gcs.local(images) if images else None, **options)
+
+
+def read_source(source: str | Path, **options: Any) -> Dataset:
+    """Opens a source, and logs what was repaired or noticed."""
+    dataset = open_source(source, **options)
+    if findings := describe(check(dataset, overlap=False) | {"splits": {}}):
+        log.info("In %s:\n%s", source, findings)
+    return dataset

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detect.common.progress import log
 from detect.common.text import pluralise
-from detect.data.classes import join_classes
+from detect.data.classes import join_classes, match_classes
 from detect.data.duplicates import Fingerprints, original_names
 from detect.data.holdout import Splits, describe_holdout, select
 from detect.data.names import UNSPLIT, role
@@ -107,6 +108,20 @@ def training_split(dataset: Dataset, name: str | None = None) -> tuple[str, Samp
     """Returns the named splits, joined. The default is train, else trainval, else the only one."""
     names = _require([dataset], name) if name else _by_role(dataset, "train", "trainval")
     return _select(dataset, names)
+
+
+def with_only(samples: Samples, classes: Sequence[str]) -> Samples:
+    """Leaves out the labels of all other classes."""
+    is_wanted = match_classes(samples.classes, classes) >= 0
+    if others := [samples.classes[x] for x in samples.used_labels if not is_wanted[x]]:
+        if len(others) == len(samples.used_labels):
+            raise UserError(
+                f"The data has no labels of {', '.join(classes)[:200]}. "
+                + suggest(classes[0], others)
+            )
+        log.info("Left out: the labels of %s.", ", ".join(others))
+    samples = samples.take(np.append(is_wanted, True)[samples.image_labels])
+    return samples.keep_boxes(is_wanted[samples.labels])
 
 
 def _select(dataset: Dataset, names: list[str]) -> tuple[str, Samples]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +24,8 @@ DATA_BYTES_ON_CPU = 2 * 2**30
 DETERMINISM = "xla_gpu_deterministic_ops"
 PRECISIONS = ("auto", "bfloat16", "float32", "bfloat16_products")
 """In the last, values are float32 and only the inputs of matrix products are rounded."""
+FLOAT32_VARIABLE = "DETECT_CPU_FLOAT32"
+"""If this is set in the environment, "auto" is float32 on every CPU."""
 
 
 def is_accelerator() -> bool:
@@ -30,34 +33,34 @@ def is_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def compute_dtype(precision: str = "auto") -> np.dtype:
-    """Returns the convolutions' dtype. "auto" is bfloat16 on accelerators, else float32."""
-    if precision not in PRECISIONS:
-        raise UserError(f"There is no precision {precision!r}. {suggest(precision, PRECISIONS)}")
-    if precision == "auto":
-        precision = "bfloat16" if is_accelerator() else "float32"
-    return jnp.dtype("bfloat16" if precision == "bfloat16" else "float32")
-
-
-def full_precision(dtype: np.dtype) -> contextlib.AbstractContextManager:
-    """Makes float32 products that are traced in the block float32, and not TF32 or bfloat16."""
-    is_float32 = dtype == jnp.float32
-    return jax.default_matmul_precision("highest") if is_float32 else contextlib.nullcontext()
-
-
-def matmul_precision(precision: str) -> contextlib.AbstractContextManager:
-    """Gives the products that are traced in the block one of `PRECISIONS`."""
-    if precision == "bfloat16_products":
-        return jax.default_matmul_precision("bfloat16")
-    return full_precision(compute_dtype(precision))
-
-
-def has_fast_bfloat16() -> bool:
-    """Whether the CPU has AVX-512's bfloat16 products.
+def fastest(precision: str) -> str:
+    """Turns "auto" into bfloat16 products on a CPU that has instructions for them.
 
     Timing a product would tell more, but a busy machine would then train another model.
     """
-    return __cpu_features__.get("AVX512BF16", False)
+    has_instructions = not is_accelerator() and __cpu_features__.get("AVX512BF16", False)
+    wanted = precision == "auto" and not os.environ.get(FLOAT32_VARIABLE)
+    return "bfloat16_products" if wanted and has_instructions else precision
+
+
+def compute_dtype(precision: str = "auto") -> np.dtype:
+    """Returns the dtype of feature maps. For "auto" it is bfloat16 on accelerators only."""
+    if precision not in PRECISIONS:
+        raise UserError(f"There is no precision {precision!r}. {suggest(precision, PRECISIONS)}")
+    is_half = precision == "bfloat16" or (precision == "auto" and is_accelerator())
+    return jnp.dtype("bfloat16" if is_half else "float32")
+
+
+def matmul_precision(precision: str) -> contextlib.AbstractContextManager:
+    """Gives the products that are traced in the block one of `PRECISIONS`.
+
+    Left to itself, an accelerator would round float32 to TF32 or bfloat16.
+    """
+    if compute_dtype(precision) != jnp.float32:
+        return contextlib.nullcontext()
+    return jax.default_matmul_precision(
+        "bfloat16" if precision == "bfloat16_products" else "highest"
+    )
 
 
 def announce(dtype: np.dtype, required_platform: str | None = None) -> None:

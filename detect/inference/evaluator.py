@@ -18,7 +18,8 @@ from detect.data.loader import box_capacity, padded_targets
 from detect.data.resize import Placement
 from detect.engine import devices
 from detect.inference.batching import BATCH_ON_ACCELERATOR, map_batches
-from detect.inference.pipeline import Pipeline, to_pixels
+from detect.inference.pipeline import Pipeline
+from detect.inference.runtime import to_pixels
 from detect.metrics.tree import score_on_tree
 from detect.models.spec import variable_shapes
 from detect.structures import Detections, Loss, Targets, Tree, Weights
@@ -159,7 +160,7 @@ def _detect_with_loss(
 ) -> tuple[Detections, Tree]:
     """Returns the detections and each image's (loss, count), on one device."""
     if nodes:
-        pipeline = Pipeline.of(pipeline.spec | {"scored": nodes}, pipeline.dtype, pipeline.size)
+        pipeline = Pipeline.of(pipeline.spec | {"scored": nodes}, pipeline.precision, pipeline.size)
 
     def loss_and_count(outputs: Tree, window: Tree, targets: Targets) -> Tree:
         if loss_function is None:

@@ -13,6 +13,7 @@ from detect.inference.draw import draw_boxes
 from detect.structures import Size
 
 MAX_IN_REPR = 5
+NO_TRACK = -1
 NOTEBOOK_SIDES = (400, 900)
 """The least and the greatest long side of the image that a notebook shows."""
 
@@ -56,6 +57,7 @@ class Prediction:
     labels: Labels  # The classes' names.
     image: Any  # As it was given.
     size: Size  # The upright image's height and width.
+    track_ids: np.ndarray | None = None  # (k,) from a `Tracker`; -1 for an object that has none.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -72,7 +74,8 @@ class Prediction:
         boxes, scores, ids = self.boxes[index], self.scores[index], self.class_ids[index]
         if isinstance(labels := self.labels[index], str):
             return Detection(boxes, float(scores), int(ids), labels)
-        return Prediction(boxes, scores, ids, labels, self.image, self.size)
+        track_ids = None if self.track_ids is None else self.track_ids[index]
+        return Prediction(boxes, scores, ids, labels, self.image, self.size, track_ids)
 
     def __repr__(self) -> str:
         objects = ", ".join(self._captions()[:MAX_IN_REPR]) or "nothing"
@@ -92,8 +95,12 @@ class Prediction:
         return draw_boxes(pixels, self.boxes, self.class_ids, self._captions(), zoom=zoom)
 
     def records(self) -> list[dict[str, Any]]:
-        """Returns a dictionary for each object, with its `label`, `score` and `box`."""
-        return [{"label": x.label, "score": x.score, "box": x.box.tolist()} for x in self]
+        """Returns a dictionary for each object: its `label`, `score`, `box` and any `track`."""
+        records = [{"label": x.label, "score": x.score, "box": x.box.tolist()} for x in self]
+        if self.track_ids is not None:
+            for record, track_id in zip(records, self.track_ids.tolist(), strict=True):
+                record["track"] = None if track_id == NO_TRACK else track_id
+        return records
 
     def to_supervision(self) -> Any:
         """Returns a `Detections` of the supervision package, which must be installed."""
@@ -101,7 +108,14 @@ class Prediction:
 
         names = {"class_name": np.array(self.labels, str)}
         columns = {"xyxy": self.boxes, "confidence": self.scores, "class_id": self.class_ids}
+        if self.track_ids is not None:
+            columns["tracker_id"] = self.track_ids
         return supervision.Detections(**{key: x.copy() for key, x in columns.items()}, data=names)
 
     def _captions(self) -> list[str]:
-        return [f"{x.label} {x.score:.2f}" for x in self]
+        return [
+            f"{x['label']} {x['score']:.2f}"
+            if x.get("track") is None
+            else f"{x['label']} #{x['track']}"
+            for x in self.records()
+        ]

@@ -9,11 +9,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from detect import ops
-from detect.inference.pipeline import PixelDetections
+from detect.inference.host_nms import survivors
+from detect.inference.runtime import PixelDetections
 from detect.structures import Size
 
 OVERLAP = 0.3
@@ -25,8 +24,6 @@ INSIDE = 0.7
 MIN_SIDE = (OVERLAP - 2 * MARGIN) / 2
 """Objects under this share of a level's side are left to that level by the next. It is half the
 size up to which they are sure to be clear of every cut in some tile."""
-
-_nms = jax.jit(ops.nms, static_argnames="across_classes")
 
 
 class Tile(NamedTuple):
@@ -94,7 +91,8 @@ def merge(
         better = (labels[near] == labels[in_tile, None]) & (scores[near] >= scores[in_tile, None])
         is_part = (inside & better & ~_within(boxes[near], clear[tile_id])).any(axis=1)
         kept[in_tile] = ~overruled & ~is_part
-    return _suppress(boxes[kept], scores[kept], labels[kept], nms)
+    kept = np.flatnonzero(kept)[survivors(boxes[kept], scores[kept], labels[kept], nms)]
+    return boxes[kept], scores[kept], labels[kept]
 
 
 def _within(boxes: np.ndarray, bounds: np.ndarray) -> np.ndarray:
@@ -106,15 +104,3 @@ def _fraction_inside(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     low, high = boxes[..., :2], boxes[..., 2:]
     shared = np.minimum(high, others[..., 2:]) - np.maximum(low, others[..., :2])
     return (shared.clip(0) / (high - low)).prod(axis=-1)
-
-
-def _suppress(
-    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, nms: Mapping[str, Any]
-) -> PixelDetections:
-    # Padding to a power of four keeps compilations few. A score of 0 is no candidate.
-    padding = 4 ** math.ceil(math.log(max(len(scores), 1000), 4)) - len(scores)
-    boxes = np.pad(boxes, [(0, padding), (0, 0)])
-    scores, labels = np.pad(scores, (0, padding)), np.pad(labels, (0, padding))
-    settings = {key: nms[key] for key in nms.keys() & {"iou_threshold", "across_classes"}}
-    boxes, scores, labels = jax.device_get(_nms(boxes, scores, labels, **settings))
-    return boxes[labels >= 0].astype(float), scores[labels >= 0], labels[labels >= 0]

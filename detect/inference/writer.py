@@ -7,7 +7,9 @@ too. No drawn copy has the stem of a label file, so none is ever taken for its i
 import filecmp
 import itertools
 import json
+import re
 import shutil
+import time
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -49,6 +51,9 @@ RESERVED = ("detections", "coco", "data", "classes", "labels")
 NEXT_TITLE = "# Label these next\n\nEach image has the number of corrections that it may need.\n\n"
 MAX_STEM_BYTES = 220
 JPEG_QUALITY = 95
+
+
+_Frame = tuple[videos.Moment, Prediction]
 
 
 class _Draft(NamedTuple):
@@ -118,26 +123,27 @@ class PredictionWriter:
             self._record(draft)
             yield prediction
 
-    def video(self, video: videos.Video, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
+    def video(self, video: videos.Video, frames: Iterable[_Frame]) -> Iterator[_Frame]:
         """Writes the predictions for a video's frames, and yields each once it is written."""
 
-        def write(item: tuple[Prediction, str, str]) -> tuple[Prediction, _Draft | None, Any]:
-            prediction, draft = self._annotate(*item)
-            return prediction, draft, np.asarray(prediction.draw())
+        def write(item: tuple[_Frame, str, str]) -> tuple[_Frame, _Draft | None, np.ndarray]:
+            (moment, candidates), *names = item
+            prediction, draft = self._annotate(candidates, *names)
+            return (moment, prediction), draft, np.asarray(prediction.draw())
 
-        stem, source = self._claim(video.path)
-        named = (
-            (prediction, *self._claim(video.path, frame))
-            for frame, prediction in enumerate(predictions)
-        )
+        # A camera never shows the same again, so each recording has its own name.
+        name = re.sub(r"\W+", "-", video.name) + time.strftime("-%Y%m%d-%H%M%S.mp4")
+        origin = video.path or Path(name)
+        stem, source = self._claim(origin)
+        named = ((frame, *self._claim(origin, frame[0].frame)) for frame in frames)
         with (
             self._manifest.writing(f"{stem}{DRAWN}.mp4", source) as path,
             videos.writing(path, video.fps) as add,
         ):
-            for prediction, draft, drawn in prefetch_map(write, named):
-                add(drawn)
+            for frame, draft, drawn in prefetch_map(write, named):
+                add(drawn, frame[0].seconds)
                 self._record(draft)
-                yield prediction
+                yield frame
 
     def finish(self, records: list[dict[str, Any]]) -> list[str]:
         """Writes the files about all images. Returns their stems, most worth labelling first."""

@@ -10,9 +10,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from detect.common.extras import require
 from detect.errors import UserError
 from detect.interop import legacy_torch
-from detect.interop.extras import require
 
 SUFFIXES = (".safetensors", ".pth", ".pt", ".pth.tar", ".ckpt")
 WRAPPERS = ("model", "state_dict", "model_state_dict")

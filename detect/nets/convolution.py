@@ -49,8 +49,8 @@ def convolve(
         wide = min(channels, filters) >= MIN_CHANNELS
         large = wide and positions * kernel.size >= MIN_MULTIPLICATIONS
         if large and (size, stride, border) == (3, 1, 1) and positions >= MIN_TILES * TILE**2:
-            return winograd(x, kernel)
-        if size == 1 or (large and size == 3 and stride > 1):
+            return winograd(x, winograd_kernel(kernel))
+        if size == 1 or (large and size == 3 and (stride > 1 or _rounds_products())):
             return im2col_conv(x, kernel, stride, border)
     if ordinary and runs_on("gpu", x) and x.dtype == jnp.bfloat16 and size == channels == 3:
         x, kernel = pad_channels(x, kernel)
@@ -75,11 +75,18 @@ def im2col_conv(
     size = len(kernel)
     for axis in (2, 1):
         x = jnp.concatenate(_taps(x, axis, size, stride, padding), axis=-1)
-    kernel = kernel.reshape(-1, kernel.shape[-1])
-    # XLA ignores this setting on a CPU.
-    if jax.config.jax_default_matmul_precision == "bfloat16":
-        return bfloat16_product(lax.collapse(x, 0, 3), kernel).reshape(*x.shape[:3], -1)
+    return product(x, kernel.reshape(-1, kernel.shape[-1]))
+
+
+def product(x: Float[Array, "... k"], kernel: Float[Array, "k n"]) -> Float[Array, "... n"]:
+    """Computes `x @ kernel`, and heeds a default precision of bfloat16 on a CPU too."""
+    if _rounds_products() and x.dtype == jnp.float32:
+        return bfloat16_product(x.reshape(-1, len(kernel)), kernel).reshape(*x.shape[:-1], -1)
     return x @ kernel
+
+
+def _rounds_products() -> bool:
+    return jax.config.jax_default_matmul_precision == "bfloat16"
 
 
 def _rounded_product(a: Float[Array, "m k"], b: Float[Array, "k n"]) -> Float[Array, "m n"]:
@@ -97,16 +104,20 @@ bfloat16_product.defvjp(
 
 
 @jax.jit  # Layers of one shape are then traced and differentiated once.
-def winograd(
-    x: Float[Array, "n h w c"], kernel: Float[Array, "3 3 c f"]
-) -> Float[Array, "n h w f"]:
+def winograd_kernel(kernel: Float[Array, "3 3 c f"]) -> Float[Array, "36 c f"]:
+    """Transforms a kernel for `winograd`."""
+    for _ in range(2):
+        kernel = jnp.stack(_combine(KERNEL_TRANSFORM, jnp.unstack(kernel, axis=1)))
+    return lax.collapse(kernel, 0, 2)
+
+
+@jax.jit
+def winograd(x: Float[Array, "n h w c"], kernel: Float[Array, "36 c f"]) -> Float[Array, "n h w f"]:
     """Computes a size-preserving 3 x 3 convolution, as 36 products over tiles of 4 x 4 outputs."""
     _, height, width, channels = x.shape
     x = jnp.pad(x, [(0, 0), (0, -height % TILE), (0, -width % TILE), (0, 0)])
     for axis in (-2, -3):
         x = jnp.stack(_combine(INPUT_TRANSFORM, _taps(x, axis, TILE + 2, TILE, 1)))
-        kernel = jnp.stack(_combine(KERNEL_TRANSFORM, jnp.unstack(kernel, axis=1)))
-    kernel = lax.collapse(kernel, 0, 2)
     y = (x.reshape(len(kernel), -1, channels) @ kernel).reshape(*x.shape[:-1], -1)
     for axis in (-3, -2):
         y = jnp.stack(_combine(OUTPUT_TRANSFORM, jnp.unstack(y)), axis)

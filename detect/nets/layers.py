@@ -98,6 +98,8 @@ class Affine(NamedTuple):
 
     def pooled(self, x: FeatureMap, pool: Callable[[FeatureMap], FeatureMap]) -> FeatureMap:
         """Computes `pool(self(x))` for a max pool, but scales only the pooled values."""
+        if jax.export.is_symbolic_dim(x.shape[0]):  # An export folds it into the convolution.
+            return pool(self(x))
         # A maximum commutes with a positive gain. A negative gain needs the minimum.
         sign = jnp.where(self.gain < 0, -1, 1).astype(x.dtype)
         return self(pool(x * sign) * sign)

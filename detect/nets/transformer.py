@@ -1,10 +1,14 @@
 """The pre-norm transformer block (Vaswani et al., 2017) that DINOv2 and CLIP share."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
+
+from detect.nets.convolution import product
 
 Tokens = Float[Array, "n tokens width"]
 
@@ -20,6 +24,10 @@ def quick_gelu(x: Array) -> Array:
 
 
 ACTIVATIONS = {"gelu": gelu, "quick_gelu": quick_gelu}
+
+
+def _dot(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+    return product(x, kernel)
 
 
 class Block(nn.Module):
@@ -48,7 +56,7 @@ class Block(nn.Module):
         width = x.shape[-1]
 
         def dense(x: Tokens, units: int, name: str) -> Tokens:
-            return nn.Dense(units, dtype=self.dtype, name=name)(x)
+            return nn.Dense(units, dtype=self.dtype, dot_general=_dot, name=name)(x)
 
         def scaled(y: Tokens, name: str) -> Tokens:
             init = nn.initializers.constant(0.1)

@@ -9,14 +9,14 @@ from detect.common.progress import log
 from detect.common.text import pluralise
 from detect.data import Results, Samples, evaluation_split
 from detect.data.duplicates import is_among
-from detect.engine import devices
+from detect.data.splits import with_only
 from detect.errors import UserError
 from detect.inference.evaluator import Evaluator
 from detect.inference.pipeline import Pipeline
 from detect.metrics.audit import Suspect, suspects
 from detect.models.family import family_of
 from detect.training.folds import cross_validate
-from detect.training.scoring import Opened, with_only
+from detect.training.scoring import Opened
 
 
 def audit(
@@ -30,7 +30,7 @@ def audit(
     spec = opened.saved.spec
     if family_of(spec).kind == "classifier" or spec.get("tree"):
         raise UserError("An audit needs a detector with a plain list of classes.")
-    pipeline = Pipeline.of(spec, devices.compute_dtype(), None).only(classes)
+    pipeline = Pipeline.of(spec, "auto", None).only(classes)
     samples = with_only(_images(opened, split), pipeline.classes).with_classes(pipeline.classes)
     seen = opened.trained_on()
     is_learnt = is_among(samples, seen) if seen else np.zeros(len(samples), bool)

@@ -30,7 +30,8 @@ from detect.engine import devices
 from detect.engine.loop import fit
 from detect.engine.step import parallel_step
 from detect.errors import UserError
-from detect.inference.pipeline import Pipeline, to_pixels
+from detect.inference.pipeline import Pipeline
+from detect.inference.runtime import to_pixels
 from detect.models.family import family_of
 from detect.models.spec import Spec
 from detect.models.transfer import initialiser
@@ -72,7 +73,7 @@ class _Heads:
     def __init__(self, config: Config, samples: Samples) -> None:
         self._config, self._samples = config, trainable(config, samples)
         precision, spec = config["train"]["precision"], config["model"]
-        pipeline = self._pipeline = Pipeline.of(spec, devices.compute_dtype(precision), None)
+        pipeline = self._pipeline = Pipeline.of(spec, precision, None)
         init = initialiser(
             pipeline.model, spec["classes"], assemble.pretrained_weights(config, None)
         )

@@ -16,7 +16,7 @@ from detect.data import Results, Samples
 from detect.engine import devices
 from detect.engine.step import example_keys
 from detect.errors import UserError
-from detect.inference.pipeline import DEFAULT_THRESHOLD
+from detect.inference.runtime import DEFAULT_THRESHOLD
 from detect.metrics.diagnosis import Diagnosis
 from detect.metrics.tree import flatten_tree
 from detect.report import comparison_page, page, run_page, scenes

@@ -2,19 +2,25 @@
 
 import os
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from detect import assemble
+from detect import assemble, metrics
 from detect.assemble import Config, RunData
+from detect.common import gcs
 from detect.common.gcs import Location
-from detect.common.progress import log
-from detect.data import Dataset, Samples
-from detect.data.classes import match_classes
+from detect.data import Dataset, Results, Samples
 from detect.data.duplicates import Fingerprints
-from detect.errors import UserError, suggest
-from detect.interop import named
+from detect.data.names import role
+from detect.data.splits import with_only
+from detect.data.trees import Taxonomy
+from detect.engine import devices
+from detect.errors import UserError
+from detect.inference.detector import Detector
+from detect.inference.evaluator import Evaluator
+from detect.inference.onnx_runtime import choose_engine
+from detect.inference.pipeline import Pipeline
+from detect.interop import exporting, named
+from detect.models.family import family_of
 from detect.models.store import SavedModel
 from detect.training import history
 from detect.training.record import RunRecord
@@ -49,6 +55,41 @@ class Opened(NamedTuple):
         """Returns the images that the model has learnt, if that is known."""
         return history.trained_on(self.run.path, self.saved.spec) if self.run else None
 
+    def dataset_with(self, split: str | None) -> Dataset:
+        """Returns the splits that the run used, unless only its source has `split`."""
+        if not self.run_data:
+            return self.dataset
+        splits = self.run_data.splits
+        used = {"train": splits.train, "val": splits.validation, "test": splits.test}
+        if split is None and not (splits.validation or splits.test):
+            raise UserError("This run had no validation or test images. Name some: --data=DIR.")
+        if split is None or used.get(split):
+            present = {name: samples for name, samples in used.items() if samples}
+            return Dataset(splits.train.classes, present, self.dataset.default_metric)
+        return self.dataset
+
+    def without_test(self) -> tuple[Samples, Samples]:
+        """Returns the training and the validation images. Each stands in for the other."""
+        splits = self.dataset_with("train").splits
+        usable = {name: samples for name, samples in splits.items() if role(name) != "test"}
+        if not usable:
+            raise UserError(
+                f"{self.dataset.source} has only a test split, which may choose nothing."
+            )
+        validation = [samples for name, samples in usable.items() if role(name) == "val"]
+        training = [samples for name, samples in usable.items() if role(name) != "val"]
+        return Samples.concatenate(training or validation), Samples.concatenate(
+            validation or training
+        )
+
+
+def open_model(
+    model: Location, classes: Sequence[str] | None, trust: Collection[str]
+) -> tuple[SavedModel, RunDirectory | None]:
+    """Reads a model, and returns it with its directory, unless it is a named one."""
+    run = None if named.is_name(model) else RunDirectory.for_reading(model)
+    return named.open_model(run.path if run else model, classes, trust), run
+
 
 def open_with_data(
     model: Location,
@@ -66,31 +107,53 @@ def open_with_data(
             )
         return assemble.read_source(os.fspath(data), images=images, **assemble.read_options(config))
 
-    if named.is_name(model):
+    if named.is_open_vocabulary(model):
         dataset = read()
-        if named.is_open_vocabulary(model):
-            classes = classes or _names_in_use(dataset)
-        return Opened(named.open_model(model, classes), dataset)
-    run = RunDirectory.for_reading(model)
-    saved, record = named.open_model(run.path, trust=trust), run.read_record()
-    if data is not None or not record:
+        return Opened(named.open_model(model, classes or _names_in_use(dataset)), dataset)
+    saved, run = open_model(model, classes, trust)
+    record = run.read_record() if run else None
+    if data is not None or not (run and record):
         return Opened(saved, read(record.config if record else None), run, record)
     run_data, as_trained = history.data_of_run(run, saved.spec)
     return Opened(saved, run_data.first_source, run, record, run_data, as_trained)
 
 
-def with_only(samples: Samples, classes: Sequence[str]) -> Samples:
-    """Leaves out the labels of all other classes."""
-    is_wanted = match_classes(samples.classes, classes) >= 0
-    if others := [samples.classes[x] for x in samples.used_labels if not is_wanted[x]]:
-        if len(others) == len(samples.used_labels):
+def score(
+    opened: Opened,
+    samples: Samples,
+    classes: Sequence[str] | None,
+    metric: str | None,
+    image_size: int | Sequence[int] | None,
+    runtime: str | None,
+    node_map: Location | None,
+) -> tuple[dict[str, Any], Samples, Results]:
+    """Returns the scores, the samples under the model's classes, and the detections on them."""
+    spec, config = opened.saved.spec, opened.config
+    engine = choose_engine(runtime) if runtime not in (None, "jax") else None
+    if config:
+        metric = metric or config["eval"]["metric"]
+        image_size = image_size or config["eval"]["image_size"]
+    is_classifier = family_of(spec).kind == "classifier"
+    metric = "top1" if is_classifier else metric or opened.dataset.default_metric
+    if taxonomy := Taxonomy.from_spec(spec):
+        if classes or engine:
             raise UserError(
-                f"The data has no labels of {', '.join(classes)[:200]}. "
-                + suggest(classes[0], others)
+                "A model with a tree is scored on all classes, in JAX. Leave out --classes and "
+                "--runtime."
             )
-        log.info("Left out: the labels of %s.", ", ".join(others))
-    samples = samples.take(np.append(is_wanted, True)[samples.image_labels])
-    return samples.keep_boxes(is_wanted[samples.labels])
+        if node_map:
+            taxonomy = taxonomy.with_map(gcs.local(node_map), samples.classes)
+        samples = taxonomy.relabel(samples)
+    precision = config["train"]["precision"] if config else "auto"
+    pipeline = Pipeline.of(spec, precision, image_size).only(classes)
+    samples = (with_only(samples, classes) if classes else samples).with_classes(pipeline.classes)
+    if engine:
+        detector = Detector(exporting.in_engine(pipeline, opened.saved.weights, engine))
+        results = detector.results(samples)
+        return metrics.score(metric, samples, results), samples, results
+    devices.announce(pipeline.dtype)
+    scores, results = Evaluator(pipeline, metric).score(samples, *opened.saved.weights)
+    return scores, samples, results
 
 
 def _names_in_use(dataset: Dataset) -> list[str]:

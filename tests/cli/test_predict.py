@@ -99,7 +99,7 @@ def test_batches_give_what_single_images_do(detector, monkeypatch):
     images = list(synthetic.draw_samples("batches", 35).pictures)
     singly = detector(images)
     monkeypatch.setattr(devices, "is_accelerator", lambda: True)
-    batched = list(detector.stream(iter([*images[:3], b"broken", *images[3:]])))
+    batched = list(detector.stream([*images[:3], b"broken", *images[3:]]))
     assert isinstance(batched.pop(3), detect.UserError)
     for one, other in zip(singly, batched, strict=True):
         assert one.labels == other.labels

@@ -47,7 +47,7 @@ def test_lowering(name, photos, class_folders, monkeypatch):
         assemble.build_plan(config),
     )
     state = jax.eval_shape(lambda: first_state(plan, *task.init(jax.random.key(0))))
-    pipeline = Pipeline.of(config["model"], devices.compute_dtype("bfloat16"), None)
+    pipeline = Pipeline.of(config["model"], "bfloat16", None)
     positions = devices.local_positions(4, 2)
 
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # For the accelerators' code.

@@ -59,7 +59,7 @@ def image_of(saved):
 
 def candidates(saved, image):
     """The boxes and class scores before NMS."""
-    pipeline = Pipeline.of(saved.spec, np.dtype("float32"), None)
+    pipeline = Pipeline.of(saved.spec, "float32", None)
     run = jax.jit(lambda images: pipeline.decode(pipeline.outputs(saved.weights, images)))
     boxes, scores, _ = run(image[None])
     return np.asarray(boxes[0]), np.asarray(scores[0])
@@ -127,7 +127,7 @@ def test_a_detector_gives_opencvs_boxes(width, height, channels, norm, tmp_path)
     assert kept.sum() > 3
     assert_allclose(scores[kept], rows[:, 5:][kept], atol=1e-4)
     with pytest.raises(UserError, match="multiples of 8"):
-        Pipeline.of(saved.spec, np.dtype("float32"), 28)
+        Pipeline.of(saved.spec, "float32", 28)
 
 
 def test_a_shortcut_subsamples_a_larger_source_and_a_crop_sets_the_input(tmp_path):
@@ -148,14 +148,14 @@ def test_a_shortcut_subsamples_a_larger_source_and_a_crop_sets_the_input(tmp_pat
     odds = np.exp(matrix.reshape(5, 12) @ second.transpose(2, 0, 1).ravel() + bias3)
     assert_allclose(candidates(saved, image)[1].ravel(), odds / odds.sum(), rtol=1e-3)
     with pytest.raises(UserError, match="only inputs of 4 by 4"):
-        Pipeline.of(saved.spec, np.dtype("float32"), 8)
+        Pipeline.of(saved.spec, "float32", 8)
 
 
 def test_a_classifiers_backbone_ends_before_its_average(tmp_path):
     layers, lengths = CLASSIFIERS["dense_after_the_average"]
     spec = import_darknet(write(tmp_path, net(16) + layers + SOFTMAX, lengths)).spec
     assert [layer["type"] for layer in spec["backbone"]["layers"]] == ["conv"]
-    assert Pipeline.of(spec, np.dtype("float32"), 24).size == (24, 24)
+    assert Pipeline.of(spec, "float32", 24).size == (24, 24)
 
 
 def test_a_cfg_with_no_ending_is_a_backbone(tmp_path):

@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 from detect import data
 from detect.common import components, pytrees
 from detect.data.resize import preprocess
-from detect.interop import convert
+from detect.inference.onnx_runtime import session
+from detect.interop import exporting
 from detect.interop.onnx import arithmetic, translation
-from detect.interop.onnx.model import session
 from detect.models import build, store
 from detect.models.spec import INFERENCE_KEYS, variable_shapes
 from detect.nets import tables
@@ -173,7 +173,7 @@ def test_another_size_replaces_an_earlier_export_in_a_folder(model, tmp_path):
 def test_a_wrong_export_is_noticed_and_leaves_no_file(threshold, tmp_path, monkeypatch):
     model = save_model(tmp_path / "model", "yolov2", score_threshold=threshold)
     monkeypatch.setitem(translation.RULES, "logistic", arithmetic.RULES["tanh"])
-    with pytest.raises(convert.ExportMismatch):
+    with pytest.raises(exporting.ExportMismatch):
         run_cli("export", model, "--format=onnx", f"--out={tmp_path / 'a.onnx'}")
     assert list(tmp_path.iterdir()) == [model]
 

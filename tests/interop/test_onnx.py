@@ -11,8 +11,9 @@ from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
 from detect import UserError, ops
+from detect.inference.onnx_runtime import session
 from detect.interop.onnx.graph import Graph
-from detect.interop.onnx.model import session, to_model
+from detect.interop.onnx.model import to_model
 from detect.interop.onnx.suppression import batched_nms
 from detect.interop.onnx.translation import translate
 from detect.nets.pooling import max_pool, window_taps

@@ -53,7 +53,7 @@ def test_an_imported_ssd_gives_torchvisions_outputs_and_detections(dog, tmp_path
 
     (expected,) = theirs([as_tensor(image)])
 
-    levels = jax.jit(ours.pipeline.outputs)(ours.weights, image[None])
+    levels = jax.jit(ours.runtime.pipeline.outputs)(ours.runtime.weights, image[None])
     rows = np.vstack([level.reshape(-1, 4 + 91) for level in levels])
     assert_close(rows[:, :4], raw["bbox_regression"][0].numpy())
     assert_close(rows[:, 4:], raw["cls_logits"][0].numpy())

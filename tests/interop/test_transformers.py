@@ -31,8 +31,8 @@ def compare(detector, reference, tokenizer, processor, image, pixels, score):
     )
     with torch.no_grad():
         theirs = reference(**text, **processor(Image.fromarray(image), return_tensors="pt"))
-    pipeline = detector.pipeline
-    ours = jax.jit(pipeline.outputs)(detector.weights, pipeline.preprocess(image)[0][None])
+    pipeline = detector.runtime.pipeline
+    ours = jax.jit(pipeline.outputs)(detector.runtime.weights, pipeline.preprocess(image)[0][None])
     corners = ops.to_corners(theirs.pred_boxes.numpy())
     assert_allclose(ours.boxes, corners, atol=pixels / max(image.shape))
     assert_allclose(jax.nn.sigmoid(ours.logits), theirs.logits.sigmoid(), atol=score)

@@ -32,7 +32,10 @@ def assert_same_with_gradients(ours, theirs, shape, size, filters=5):
 
 @pytest.mark.parametrize("sides", [(8, 4), (5, 11), (1, 2)])
 def test_winograd_is_the_plain_convolution(sides):
-    assert_same_with_gradients(convolution.winograd, plain, (2, *sides, 64), 3)
+    def winograd(x, kernel):
+        return convolution.winograd(x, convolution.winograd_kernel(kernel))
+
+    assert_same_with_gradients(winograd, plain, (2, *sides, 64), 3)
 
 
 @pytest.mark.parametrize(

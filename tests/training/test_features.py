@@ -111,6 +111,7 @@ def test_features_that_would_go_stale_are_refused(changes, message, photos, tmp_
 
 @pytest.mark.parametrize(("has_bfloat16", "chosen"), [(True, "bfloat16_products"), (False, "auto")])
 def test_the_precision_follows_the_instructions_alone(has_bfloat16, chosen, photos, monkeypatch):
+    monkeypatch.delenv(devices.FLOAT32_VARIABLE)
     monkeypatch.setitem(devices.__cpu_features__, "AVX512BF16", has_bfloat16)
     config = load_config("finetune", STORED | {"data.sources": [photos]})
     assert assemble.resolve(config, assemble.read_data(config))["train"]["precision"] == chosen

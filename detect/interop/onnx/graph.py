@@ -37,10 +37,16 @@ Value = Tensor | np.ndarray
 
 
 class Graph:
-    """Nodes and constants, downstream of one input whose first dimension is the batch size."""
+    """Nodes and constants, downstream of one input whose first dimension is the batch size.
 
-    def __init__(self, name: str, shape: Sequence[int], dtype: Any) -> None:
-        (self.batch,) = jax.export.symbolic_shape(BATCH)
+    JAX always traces a symbolic batch size, for which networks use their plain convolutions.
+    `batch_size` fixes it in the graph.
+    """
+
+    def __init__(
+        self, name: str, shape: Sequence[int], dtype: Any, batch_size: int | None = None
+    ) -> None:
+        (self.batch,), self.batch_size = jax.export.symbolic_shape(BATCH), batch_size
         self.input = Tensor(name, shape=(self.batch, *shape), dtype=np.dtype(dtype))
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, np.ndarray] = {}
@@ -81,9 +87,10 @@ class Graph:
         """Returns a shape as a vector, computed from the input if it depends on the batch size."""
         varies = np.array([jax.export.is_symbolic_dim(side) for side in shape], bool)
         factors = ints([s // self.batch if v else s for s, v in zip(shape, varies, strict=True)])
-        if not varies.any():
-            return factors
-        batch = self.add("Shape", self.input, end=1)
+        if self.batch_size or not varies.any():
+            return factors * np.where(varies, self.batch_size or 1, 1)
+        # TensorRT may refuse any operator but Cast on a uint8 input.
+        batch = self.add("Shape", self.cast(self.input, np.float32), end=1)
         return self.add("Mul", factors, self.add("Where", varies, batch, ints(1)))
 
     def finish(self, name: str, outputs: Mapping[str, Tensor]) -> onnx.GraphProto:
@@ -99,10 +106,17 @@ class Graph:
         return helper.make_graph(
             nodes[::-1],
             name,
-            [_declaration(self.input.name, self.input)],
-            [_declaration(output, tensor) for output, tensor in outputs.items()],
+            [self._declaration(self.input.name, self.input)],
+            [self._declaration(output, tensor) for output, tensor in outputs.items()],
             [numpy_helper.from_array(x, key) for key, x in constants.items()],
         )
+
+    def _declaration(self, name: str, tensor: Tensor) -> onnx.ValueInfoProto:
+        shape = [str(side) if jax.export.is_symbolic_dim(side) else side for side in tensor.shape]
+        if self.batch_size:
+            shape = np.asarray(self.shape_vector(tensor.shape)).tolist()
+        element = helper.np_dtype_to_tensor_dtype(tensor.dtype)
+        return helper.make_tensor_value_info(name, element, shape)
 
     def _name(self, value: Value) -> str:
         """Returns the name of the value with its axes in their logical order."""
@@ -122,8 +136,3 @@ class Graph:
 def ints(values: Any) -> np.ndarray:
     """Converts axes, dimensions or indices to int64, as ONNX's operators take them."""
     return np.asarray(values, np.int64)
-
-
-def _declaration(name: str, tensor: Tensor) -> onnx.ValueInfoProto:
-    shape = [str(side) if jax.export.is_symbolic_dim(side) else side for side in tensor.shape]
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(tensor.dtype), shape)
