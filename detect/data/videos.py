@@ -56,6 +56,7 @@ class Video:
 
     def __init__(self, source: str | os.PathLike[str] | int) -> None:
         self.path: Path | None = None
+        self._arguments: tuple[Any, int, list[int]]
         if isinstance(source, int):
             self.name, self._arguments = f"camera {source}", (source, cv2.CAP_ANY, [])
             advice = "no such camera, or another program or a privacy setting keeps it closed"
@@ -63,13 +64,13 @@ class Video:
             url, limit = urlsplit(str(source)), 1000 * TIMEOUT_SECONDS
             self.name = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
             limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, limit, cv2.CAP_PROP_READ_TIMEOUT_MSEC, limit]
-            self._arguments = _utf8(str(source)), cv2.CAP_FFMPEG, limits  # type: ignore[assignment]
+            self._arguments = _utf8(str(source)), cv2.CAP_FFMPEG, limits
             advice = "no video comes from there. Check the address, the port and the password"
         else:
             self.path = Path(source)
             # FFmpeg would read a relative `a:b` as a URL.
             self.name = str(self.path)
-            self._arguments = _utf8(str(self.path.absolute())), cv2.CAP_FFMPEG, []  # type: ignore[assignment]
+            self._arguments = _utf8(str(self.path.absolute())), cv2.CAP_FFMPEG, []
             advice = (
                 "not a readable video (it is missing, damaged or in no known format; save it as "
                 "H.264 in MP4)"
@@ -165,7 +166,9 @@ def writing(path: Path, fps: float) -> Iterator[Callable[..., None]]:
         def add(pixels: np.ndarray, seconds: float = 0) -> None:
             nonlocal last
             if last < 0:
-                stream.height, stream.width = (max(x // 2 * 2, 2) for x in pixels.shape[:2])
+                stream.cctx.height, stream.cctx.width = (
+                    max(x // 2 * 2, 2) for x in pixels.shape[:2]
+                )
             height, width = (max(x // 2 * 2, 1) for x in pixels.shape[:2])
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels[:height, :width]))
             frame.pts = last = max(round(seconds * rate), last + 1)

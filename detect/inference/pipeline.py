@@ -70,7 +70,7 @@ class Pipeline(NamedTuple):
             return self
         chosen = chosen_labels(classes, names)
         if "scored" in self.spec:  # In a tree, a node then stands for its descendants too.
-            spec = self.spec | {"scored": chosen}
+            spec: Spec = self.spec | {"scored": chosen}
             return self._replace(spec=spec, model=build(**spec), chosen=chosen)
         return self._replace(chosen=chosen)
 

@@ -140,7 +140,7 @@ class CellHead(nn.Module):
     def _refine(self, edges: FeatureMap, boxes: Float[Array, "n k 4"]) -> Float[Array, "n k 4"]:
         samples = jax.vmap(lambda x, boxes: ops.sample_boxes(x, boxes, EDGE_GRID))(edges, boxes)
         sides = boxes[..., 2:] - boxes[..., :2]
-        log_size = jnp.log(sides * np.float32(edges.shape[2:0:-1]) / 8 + 0.05)
+        log_size = jnp.log(sides * np.array(edges.shape[2:0:-1], np.float32) / 8 + 0.05)
         x = jnp.dstack([samples.reshape(*boxes.shape[:2], -1), log_size.astype(edges.dtype)])
         x = nn.Dense(self.refine_units, dtype=edges.dtype, name="refine")(x)
         shifts = _output(nn.relu(x), 4, "shifts")

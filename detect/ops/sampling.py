@@ -18,9 +18,11 @@ def sample_boxes(
 
     def neighbours(low: Array, high: Array, length: int) -> list[tuple[Array, Array]]:
         """Returns the index and the weight of the cell before each point, and of the one after."""
-        position = (low[:, None] + (high - low)[:, None] * np.float32(grid)) * length - 0.5
+        position = (
+            low[:, None] + (high - low)[:, None] * np.array(grid, np.float32)
+        ) * length - 0.5
         cells = jnp.floor(position), jnp.floor(position) + 1
-        weights = ((1 - jnp.abs(position - x)) * ((x >= 0) & (x < length)) for x in cells)
+        weights = ((1 - jnp.abs(position - x)) * (x >= 0) * (x < length) for x in cells)
         indices = (x.clip(0, length - 1).astype(jnp.int32) for x in cells)
         return list(zip(indices, (x.astype(features.dtype) for x in weights), strict=True))
 

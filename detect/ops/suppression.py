@@ -89,17 +89,22 @@ def nms(
             alive &= rank < max_candidates
             seen += (column[:, None] == jnp.arange(columns)).sum(axis=0)
             waiting = jnp.where(seen < max_candidates, waiting, -jnp.inf)
-        alive &= ~suppressed_by_kept(state, tile)
+        if scores.size > TILE:
+            alive &= ~suppressed_by_kept(state, tile)
         keep = _survivors(jnp.triu(conflicts(tile, tile), 1), alive)
         position = jnp.where(keep, state.length + jnp.cumsum(keep) - 1, limit)
         kept = state.kept.at[position].set(tile, mode="drop")
         return _State(waiting, kept, state.length + keep.sum(), seen)
 
+    def goes_on(state: _State) -> Bool[Array, ""]:
+        return (state.length < limit) & (state.waiting > -jnp.inf).any()
+
     waiting = jnp.where(scores > score_threshold, lax.stop_gradient(scores), -jnp.inf)
-    state = lax.while_loop(
-        lambda state: (state.length < limit) & (state.waiting > -jnp.inf).any(),
-        process_tile,
-        _State(waiting, jnp.zeros(limit, jnp.int32), jnp.int32(0), jnp.zeros(columns, jnp.int32)),
+    state = _State(
+        waiting, jnp.zeros(limit, jnp.int32), jnp.int32(0), jnp.zeros(columns, jnp.int32)
+    )
+    state = (
+        lax.while_loop(goes_on, process_tile, state) if scores.size > TILE else process_tile(state)
     )
     filled = jnp.arange(limit) < state.length
     return Detections(

@@ -20,7 +20,7 @@ from detect.interop.onnx import precision
 from tests.helpers import TINY, cli_json, flags, python, refusal, write_voc
 from tests.interop.test_export import SPECS, save_model
 
-IMAGES = list(synthetic.draw_samples("runtimes", 4).pictures)
+IMAGES = list(synthetic.draw_samples("runtimes", 8).pictures)
 NEEDS_OPENVINO = pytest.mark.skipif(not importlib.util.find_spec("openvino"), reason="No OpenVINO")
 ENGINES = ["onnxruntime", pytest.param("openvino", marks=[pytest.mark.slow, NEEDS_OPENVINO])]
 
@@ -125,7 +125,7 @@ def test_a_file_without_the_newer_metadata_opens(files, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [x if x == "ssd" else pytest.param(x, marks=pytest.mark.slow) for x in SPECS]
+    "name", [pytest.param(x, marks=pytest.mark.slow) for x in SPECS if "tree" not in SPECS[x]]
 )
 def test_opencv_runs_a_plain_graph(name, tmp_path):
     detect.export(save_model(tmp_path / "model", name), file := tmp_path / "a.onnx", nms=False)
@@ -137,6 +137,14 @@ def test_opencv_runs_a_plain_graph(name, tmp_path):
     expected = runtime._engine.run(runtime.as_input(image))
     for theirs, ours in zip(network.forward(["boxes", "scores"]), expected, strict=True):
         assert_allclose(theirs.reshape(ours.shape), ours, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["yolo9000", "classifier"])
+def test_a_plain_graph_holds_the_labels_of_a_tree(name, tmp_path):
+    detect.export(model := save_model(tmp_path / "model", name), tmp_path / "a.onnx", nms=False)
+    expected = detect.load(model)(IMAGES, 0.01)
+    assert_same(detect.load(tmp_path / "a.onnx")(IMAGES, 0.01), expected)
 
 
 @pytest.mark.slow

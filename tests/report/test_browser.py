@@ -7,8 +7,10 @@ import subprocess
 from xml.sax.saxutils import escape
 
 import lxml.html
+import numpy as np
 import pytest
 
+from detect.data import videos
 from tests.conftest import unavailable
 from tests.helpers import cli_json, write_voc
 from tests.report.pages import NASTY, make_run, scored_samples
@@ -48,15 +50,34 @@ onload = async () => {
 
 def inspect(folder, pages):
     """Returns what the inspector sees in each (file name, window width)."""
+    frames = "".join(f'<iframe src="{name}" width="{width}"></iframe>' for name, width in pages)
+    return result_of(folder, INSPECTOR + frames)
+
+
+def result_of(folder, html):
+    """Returns the JSON that a page's script puts in its `pre`."""
     if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
         unavailable("Chromium is not on the PATH.")
-    frames = "".join(f'<iframe src="{name}" width="{width}"></iframe>' for name, width in pages)
-    (folder / "inspector.html").write_text(INSPECTOR + frames, "utf-8")
+    (folder / "inspector.html").write_text(html, "utf-8")
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [browser, *FLAGS, *as_root, f"--user-data-dir={folder / 'profile'}"]
     command.append((folder / "inspector.html").as_uri())
     dom = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout
     return json.loads(lxml.html.fromstring(dom).findtext(".//pre"))
+
+
+@pytest.mark.slow
+def test_a_drawn_video_plays(tmp_path):
+    with videos.writing(tmp_path / "a.mp4", 10) as add:
+        for _ in range(5):
+            add(np.full((48, 64, 3), (200, 40, 90), np.uint8))
+    player = """<pre></pre><canvas></canvas><video src="a.mp4"></video><script>
+    const [pre, canvas, video] = document.body.children, pen = canvas.getContext("2d");
+    onload = () => {
+      pen.drawImage(video, 0, 0);
+      pre.textContent = JSON.stringify([video.duration, ...pen.getImageData(9, 9, 1, 1).data]);
+    };</script>"""
+    assert result_of(tmp_path, player) == pytest.approx([0.5, 200, 40, 90, 255], rel=0.1)
 
 
 @pytest.fixture(scope="module")

@@ -93,6 +93,10 @@ class Graph:
         batch = self.add("Shape", self.cast(self.input, np.float32), end=1)
         return self.add("Mul", factors, self.add("Where", varies, batch, ints(1)))
 
+    def is_one(self, side: Any) -> bool:
+        """Whether a dimension is known to be 1."""
+        return side == 1 or (side == self.batch and self.batch_size == 1)
+
     def finish(self, name: str, outputs: Mapping[str, Tensor]) -> onnx.GraphProto:
         """Returns the graph of these outputs, without the nodes that they do not depend on."""
         for output, tensor in outputs.items():

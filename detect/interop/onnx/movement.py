@@ -16,8 +16,8 @@ def _broadcast(
 ) -> Value:
     dims = dict(zip(broadcast_dimensions, x.shape, strict=True))
     growth = [1 if dims.get(axis, 1) == side else side for axis, side in enumerate(shape)]
-    if added := [axis for axis in range(len(shape)) if axis not in dims]:
-        x = graph.add("Unsqueeze", x, ints(added))
+    for axis in sorted({*range(len(shape))} - dims.keys()):  # OpenCV 4 adds one at a time.
+        x = graph.add("Unsqueeze", x, ints([axis]))
     return x if set(growth) <= {1} else graph.add("Expand", x, graph.shape_vector(growth))
 
 
@@ -89,7 +89,12 @@ def _gather(
     non_negative = graph.add("Max", requested, ints(0))
     clamped = graph.add("Min", non_negative, graph.add("Sub", ends, ints(1)))
     source = graph.transposed(x, [*paired, *indexed, *unindexed])
-    taken = graph.add("GatherND", source, clamped, batch_dims=len(paired))
+    # OpenCV 4 has only the plain Gather, which will do if no more than one image is paired.
+    if len(indexed) == 1 and all(graph.is_one(x.shape[axis]) for axis in paired):
+        rows = graph.reshaped(clamped, [indices.shape[axis] for axis in listed[len(paired) :]])
+        taken = graph.add("Gather", source, rows, axis=len(paired))
+    else:
+        taken = graph.add("GatherND", source, clamped, batch_dims=len(paired))
     if mode == FILL:
         in_range = graph.cast(graph.add("Equal", requested, clamped), np.int32)
         valid = graph.cast(graph.add("ReduceMin", in_range, ints([-1]), keepdims=0), bool)

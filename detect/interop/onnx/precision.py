@@ -121,7 +121,7 @@ def _hidden_layers(graph: onnx.GraphProto) -> list[str]:
 
     That leaves out those that give the outputs, whose boxes need more than eight bits.
     """
-    feeds_convolution, hidden = set(), []
+    feeds_convolution, hidden = set[str](), []
     for node in reversed(graph.node):
         is_hidden = not feeds_convolution.isdisjoint(node.output)
         if is_hidden or node.op_type == "Conv":
