@@ -23,7 +23,7 @@ from detect.common.text import markdown_table
 from detect.data import decode
 from detect.inference.onnx_runtime import ENGINES, import_onnxruntime
 
-ROUNDS = 5
+ROUNDS = 9
 PEER = "The bare file, onnxruntime", "float32"
 
 

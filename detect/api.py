@@ -21,8 +21,8 @@ from detect.interop import exporting
 from detect.interop.loading import load
 from detect.report import audit_page, page
 from detect.training import audit as auditing
-from detect.training import run as training
 from detect.training import history, scoring
+from detect.training import run as training
 from detect.training.resume import make_request
 from detect.training.workdir import RunDirectory
 

@@ -24,6 +24,7 @@ from detect.data import order
 from detect.engine import devices
 from detect.engine.step import example_keys
 from detect.errors import UserError
+from detect.inference.hoisting import hoist
 from detect.models import build
 from detect.structures import Example, Loss, Targets, Task, Tree, Weights
 
@@ -94,7 +95,7 @@ class StoredFeatures:
                 return View.of(network.features(*weights, image), targets)
 
         self._config, self._images = config, images
-        self._compute = functools.partial(jax.jit(compute), jax.device_put(weights))
+        self._compute = hoist(compute, jax.device_put(weights))
 
     def task(self, steps: int) -> Task:
         """Returns the task of a run of this length."""

@@ -9,13 +9,26 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import Var
 
 from detect.structures import Tree
 
 
-def hoist(function: Callable[..., Tree], weights: Tree, *inputs: Tree) -> Callable[..., Tree]:
-    """Returns `partial(jit(function), weights)`, for arguments with the shapes of `inputs`."""
+def hoist(function: Callable[..., Tree], weights: Tree) -> Callable[..., Tree]:
+    """Returns the same as `partial(jit(function), weights)`."""
+    programs = {}
+
+    def call(*inputs: Tree) -> Tree:
+        if (shapes := tuple(map(np.shape, jax.tree.leaves(inputs)))) not in programs:
+            programs[shapes] = _split(function, weights, inputs)
+        return programs[shapes](*inputs)
+
+    return call
+
+
+def _split(function: Callable[..., Tree], weights: Tree, inputs: Tree) -> Callable[..., Tree]:
+    """Runs the equations that read only weights, and returns a function that runs the rest."""
     program, shapes = jax.make_jaxpr(function, return_shape=True)(weights, *inputs)
     jaxpr, leaves = program.jaxpr, jax.tree.leaves(weights)
     values = dict(zip(jaxpr.invars, leaves, strict=False))

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -23,7 +23,11 @@ class JaxRuntime(Runtime):
     def __init__(self, pipeline: Pipeline, weights: Weights) -> None:
         super().__init__(pipeline.spec["fn"].partition(":")[2], pipeline.metadata())
         self.pipeline, self.weights = pipeline, jax.device_put(weights)
-        self._programs: dict[int, Callable[..., Detections]] = {}
+
+        def detect(weights: Weights, images: Tree, threshold: Tree) -> Detections:
+            return pipeline.with_nms(score_threshold=threshold).detect(weights, images)
+
+        self._detect = hoist(detect, self.weights)
 
     @property
     def batch_size(self) -> int:  # type: ignore[override]
@@ -32,19 +36,13 @@ class JaxRuntime(Runtime):
     def __call__(self, images: np.ndarray, threshold: float) -> Detections:
         # Only a CPU must have its input in place before the call: see `devices.put`.
         placed = images if devices.is_accelerator() else devices.put(images)
-        arguments = placed, _on_device(float(threshold))
-        if len(images) not in self._programs:
-            self._programs[len(images)] = hoist(self._detect, self.weights, *arguments)
-        return self._programs[len(images)](*arguments)
+        return self._detect(placed, _on_device(float(threshold)))
 
     def stream(self, inputs: Iterator[np.ndarray], threshold: float) -> Iterator[Detections]:
         first = list(itertools.islice(inputs, min(self.batch_size, FEWEST_TO_BATCH)))
         batch_size = self.batch_size if len(first) == FEWEST_TO_BATCH else 1
         forward = functools.partial(self, threshold=threshold)
         return map_batches(forward, itertools.chain(first, inputs), batch_size)
-
-    def _detect(self, weights: Weights, images: Tree, threshold: Tree) -> Detections:
-        return self.pipeline.with_nms(score_threshold=threshold).detect(weights, images)
 
 
 @functools.lru_cache(maxsize=16)

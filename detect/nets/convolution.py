@@ -21,6 +21,9 @@ POINTS = np.array([0, 1, -1, 0.5, -2])
 MIN_CHANNELS = 32
 MIN_TILES = 24
 """Below these, transforming the feature map or the kernel costs more than it saves."""
+MIN_TILES_IF_HOISTED, MAX_HOISTED_KERNEL = 6, 3 * 3 * 512 * 512
+"""For one image at a time, kernels are transformed in advance. Larger ones then take as long to
+read, at four times their size, as the products that they save."""
 MIN_MULTIPLICATIONS = 5e7
 """A layer with fewer multiplications would not repay the time that it takes to compile."""
 
@@ -48,7 +51,9 @@ def convolve(
         positions = math.prod(x.shape[:3]) / stride**2
         wide = min(channels, filters) >= MIN_CHANNELS
         large = wide and positions * kernel.size >= MIN_MULTIPLICATIONS
-        if large and (size, stride, border) == (3, 1, 1) and positions >= MIN_TILES * TILE**2:
+        is_hoisted = len(x) == 1 and kernel.size <= MAX_HOISTED_KERNEL
+        tiles = MIN_TILES_IF_HOISTED if is_hoisted else MIN_TILES
+        if large and (size, stride, border) == (3, 1, 1) and positions >= tiles * TILE**2:
             return winograd(x, winograd_kernel(kernel))
         if size == 1 or (large and size == 3 and (stride > 1 or _rounds_products())):
             return im2col_conv(x, kernel, stride, border)

@@ -30,6 +30,7 @@ from detect.engine import devices
 from detect.engine.loop import fit
 from detect.engine.step import parallel_step
 from detect.errors import UserError
+from detect.inference.hoisting import hoist
 from detect.inference.pipeline import Pipeline
 from detect.inference.runtime import to_pixels
 from detect.models.family import family_of
@@ -89,7 +90,7 @@ class _Heads:
             detections = pipeline.suppress(pipeline.decode(pipeline.model.apply(*weights, maps)[0]))
             return jax.tree.map(lambda x: x[0], detections)
 
-        self._compute, self._detect = jax.jit(compute), jax.jit(detect)
+        self._compute, self._detect = hoist(compute, self._first), jax.jit(detect)
         self._room = features.views_in_memory(config, self._load(0)[0])
         self._stored = functools.lru_cache(self._room)(self._load)
         self._plan = assemble.build_plan(config)
@@ -121,7 +122,7 @@ class _Heads:
         assert self._samples.pictures
         image, placement = self._pipeline.preprocess(self._samples.pictures[row])
         targets = padded_targets(self._samples, np.array([row]), self._config["data"]["max_boxes"])
-        view = self._compute(self._first, image[None], placement.window[None], targets)
+        view = self._compute(image[None], placement.window[None], targets)
         return jax.device_get(view), placement
 
 

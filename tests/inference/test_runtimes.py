@@ -206,7 +206,7 @@ def test_what_depends_on_the_weights_alone_is_computed_once():
         return {"y": x @ jax.numpy.exp(weights["kernel"]) + weights["bias"] + np.arange(2)}
 
     weights, x = {"kernel": np.eye(2, dtype="f"), "bias": np.float32(3)}, np.ones((1, 2), "f")
-    hoisted = hoist(function, weights, x)
+    hoisted = hoist(function, weights)
     assert_allclose(hoisted(2 * x)["y"], function(weights, 2 * x)["y"], rtol=1e-6)
     assert " exp " in str(jax.make_jaxpr(function)(weights, x))
     assert " exp " not in str(jax.make_jaxpr(hoisted)(x))

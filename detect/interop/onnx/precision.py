@@ -101,12 +101,13 @@ def to_int8(content: bytes, inputs: Iterable[np.ndarray]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float32.onnx"), Path(folder, "int8.onnx")
         source.write_bytes(content)
+        quantization.quant_pre_process(source, source, skip_symbolic_shape=True)
         quantization.quantize_static(
             source,
             target,
             Reader(),
             op_types_to_quantize=[*PRODUCTS, *BETWEEN_PRODUCTS],
-            nodes_to_quantize=_hidden_layers(original.graph),
+            nodes_to_quantize=_hidden_layers(onnx.load(source).graph),
             per_channel=True,
             # Kernels get seven bits, or sums would saturate on x86 processors without VNNI.
             reduce_range=True,
