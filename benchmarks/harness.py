@@ -44,6 +44,7 @@ class Bench:
     tree: Path | None = None
     data: Path | None = None
     fast: bool = False  # Whether there is an accelerator.
+    half: bool = False  # Whether bfloat16 is faster, so that both sides use it.
     limit: float = 1.0  # Floating-point operations a second in a large matrix product.
 
     def pick(self, on_accelerator, on_cpu):

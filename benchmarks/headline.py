@@ -21,11 +21,11 @@ def measure(bench):
     ]
     rows[2] = rows[2]._replace(share=share(bench, cold, rows[2].ours, training=False))
 
-    one = attempt(bench.fresh, Peer.call, "one_image", bench.fast)
+    one = attempt(bench.fresh, Peer.call, "one_image", bench.half)
     peers = [
-        bare(bench, yolo, bench.fast),
-        Peer(bench, "torchvision", "train_ssd", large, bench.fast),
-        Peer(bench, "torchvision", "predict_ssd", bench.pick(32, 4), bench.fast),
+        bare(bench, yolo),
+        Peer(bench, "torchvision", "train_ssd", large, bench.half),
+        Peer(bench, "torchvision", "predict_ssd", bench.pick(32, 4), bench.half),
     ]
     for ours, peer in zip(rows, peers, strict=True):
         name, theirs = peer.best()

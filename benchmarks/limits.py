@@ -6,7 +6,7 @@ from harness import seconds_for
 
 
 def hardware():
-    """Returns the hardware's description, whether it is an accelerator, and its FLOP/s."""
+    """Returns a description, whether it is an accelerator or has bfloat16, and its FLOP/s."""
     import jax
     import jax.numpy as jnp
 
@@ -17,7 +17,8 @@ def hardware():
     matrix, product = jax.random.normal(jax.random.key(0), (side, side), dtype), jax.jit(jnp.dot)
     limit = 2 * side**3 / seconds_for(lambda: product(matrix, matrix).block_until_ready())
     name = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, jax {jax.__version__}"
-    return f"{name}: {limit / 1e12:.3g} TFLOP/s in a large {dtype} matrix product", fast, limit
+    description = f"{name}: {limit / 1e12:.3g} TFLOP/s in a large {dtype} matrix product"
+    return description, fast, fast or devices.fastest("auto") != "auto", limit
 
 
 def operations(config, training):

@@ -88,7 +88,7 @@ def main():
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(scratch, "compiled"))
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
         bench = Bench(Path(scratch), math.inf, *(x and x.resolve() for x in (args.tree, args.data)))
-        description, bench.fast, bench.limit = bench.fresh(limits.hardware)
+        description, bench.fast, bench.half, bench.limit = bench.fresh(limits.hardware)
         limited = bench.fast and len(names) == 1
         default_minutes = MINUTES_ON_ACCELERATOR if limited else math.inf
         bench.deadline = began + 60 * (args.minutes or default_minutes)

@@ -112,10 +112,10 @@ def layout(config):
     }
 
 
-def bare(bench, run, half):
+def bare(bench, run):
     """Returns the peer that trains only a run's network in PyTorch, at the run's batch size."""
     network = run if isinstance(run, str) else attempt(bench.fresh, layout, resolved(run))
-    return Peer(bench, "PyTorch, network alone", "train_bare", network, half)
+    return Peer(bench, "PyTorch, network alone", "train_bare", network, bench.half)
 
 
 def resnet18(bench):
@@ -123,11 +123,9 @@ def resnet18(bench):
     for side, stride in ((352, 8), (224, 16)):
         changes = {"model.image_size": side, "model.stride": stride, "train.freeze": CPU_FREEZE}
         changes |= PYRAMID_HEAD | {"model.head.finest": stride}
-        run = attempt(train, bench, "yolov2_quick", 8, changes, steps=30)
+        run = attempt(train, bench, "yolov2_quick", 8, changes, steps=bench.pick(300, 20))
         work = f"ResNet-18 training at {side}, batch 8"
-        yield row(bench, work, run, *bare(bench, run, half=False).best())
-        theirs = bare(bench, run, half=True).eager
-        yield Row(work, THROUGHPUT, part(run, "rate"), "The same, eager in bfloat16", theirs)
+        yield row(bench, work, run, *bare(bench, run).best())
 
 
 def plain_sum(outputs, targets, anchors, **_):

@@ -43,7 +43,7 @@ def initialiser(
     head give their backbone. Any other difference is refused here, before anything is computed.
     """
     if pretrained is None:
-        return jax.jit(model.init)
+        return _run_once(model.init)
     shapes = variable_shapes(model)
     expected = {path: leaf.shape for path, leaf in pytrees.flatten(shapes).items()}
     taken, columns = _match_variables(expected, model, classes, pretrained)
@@ -52,7 +52,7 @@ def initialiser(
     if columns and (new := [name for name in classes if name not in pretrained.classes]):
         log.info("New classes: %s.", ", ".join(new))
 
-    @jax.jit
+    @_run_once
     def init_the_rest(key: Array) -> dict[str, Array]:
         params, stats = model.init(key)
         leaves = pytrees.flatten({"params": params, "stats": stats})
@@ -66,6 +66,18 @@ def initialiser(
         return tree["params"], tree["stats"]
 
     return init
+
+
+def _run_once[T](function: Callable[[Array], T]) -> Callable[[Array], T]:
+    """Like `jax.jit`, without the passes of LLVM that take far longer than one call."""
+    jitted = jax.jit(function)
+
+    def call(key: Array) -> T:
+        if isinstance(key, jax.core.Tracer):
+            return jitted(key)
+        return jitted.lower(key).compile({"xla_backend_optimization_level": 1})(key)
+
+    return call
 
 
 def _layer_names(paths: Iterable[str], others: Iterable[str]) -> list[str]:
