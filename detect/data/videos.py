@@ -5,7 +5,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -22,6 +21,7 @@ TIMEOUT_SECONDS = 10
 """How long a stream may take to open, or to send its next frame."""
 _SUFFIXES = {"mp4", "m4v", "mov", "avi", "mkv", "webm", "mpg", "mpeg", "wmv", "flv", "mts", "3gp"}
 _DEFAULT_FPS = 25.0
+_BT601 = 6
 _MIN_FRACTION_READ = 0.9  # Of the stated frame count, which some containers only estimate.
 
 
@@ -64,12 +64,13 @@ class Video:
             url, limit = urlsplit(str(source)), 1000 * TIMEOUT_SECONDS
             self.name = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
             limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, limit, cv2.CAP_PROP_READ_TIMEOUT_MSEC, limit]
-            self._arguments = _utf8(str(source)), cv2.CAP_FFMPEG, limits
+            one_thread = [cv2.CAP_PROP_N_THREADS, 1]  # Each further one would hold back a frame.
+            self._arguments = _utf8(str(source)), cv2.CAP_FFMPEG, limits + one_thread
             advice = "no video comes from there. Check the address, the port and the password"
         else:
             self.path = Path(source)
-            # FFmpeg would read a relative `a:b` as a URL.
             self.name = str(self.path)
+            # FFmpeg would read a relative `a:b` as a URL.
             self._arguments = _utf8(str(self.path.absolute())), cv2.CAP_FFMPEG, []
             advice = (
                 "not a readable video (it is missing, damaged or in no known format; save it as "
@@ -137,17 +138,16 @@ class Video:
                 if not threading.main_thread().is_alive():
                     break
 
-        with ThreadPoolExecutor(1) as pool:
-            reading = pool.submit(read)
-            try:
-                while not reading.done() or waiting:
-                    with changed:
-                        changed.wait_for(lambda: waiting, timeout=0.1)
-                        newest, waiting[:] = waiting[:], []
-                    yield from newest
-                reading.result()
-            finally:
-                self.stop()
+        (reader := threading.Thread(target=read)).start()
+        try:
+            while reader.is_alive() or waiting:
+                with changed:
+                    changed.wait_for(lambda: waiting, timeout=0.1)
+                    newest, waiting[:] = waiting[:], []
+                yield from newest
+        finally:
+            self.stop()
+            reader.join()
 
 
 @contextlib.contextmanager
@@ -162,6 +162,7 @@ def writing(path: Path, fps: float) -> Iterator[Callable[..., None]]:
     # With its index first, a file plays before it has been downloaded whole.
     with av.open(f"file:{path}", "w", "mp4", options={"movflags": "+faststart"}) as file:
         stream: Any = file.add_stream("libx264", rate, {"preset": "veryfast", "crf": "20"})
+        stream.cctx.colorspace = _BT601  # Browsers would take a large video for BT.709.
 
         def add(pixels: np.ndarray, seconds: float = 0) -> None:
             nonlocal last

@@ -12,7 +12,7 @@ import numpy as np
 
 from detect.common import pytrees
 from detect.common.extras import require
-from detect.common.outputs import write_outputs
+from detect.common.outputs import Manifest, write_outputs
 from detect.data import Samples, decode, synthetic
 from detect.data.duplicates import Fingerprints
 from detect.data.resize import resize as stretch
@@ -66,7 +66,7 @@ def export(
 ) -> dict[str, Any]:
     """Does the work of `detect.export`. `splits` are for calibrating and for scoring."""
     format, outcome = options.format, dict[str, Any]()
-    path = out / f"model.{format}" if out.is_dir() else out
+    path, kind = out / f"model.{format}" if out.is_dir() else out, f"an export to {format}"
     if format == "darknet":
         if pipeline.chosen:
             raise UserError("darknet's files hold all of a model's classes. Leave out --classes.")
@@ -76,6 +76,8 @@ def export(
     else:
         from detect.interop import onnx
 
+        if splits:  # Scoring takes minutes.
+            Manifest(path.parent, kind).require_free(path.name)
         if options.nms and (pipeline.nms["max_detections"] or np.inf) > onnx.MAX_DETECTIONS:
             pipeline = pipeline.with_nms(max_detections=onnx.MAX_DETECTIONS)
         digests = trained_on.digests.astype("<u8").tobytes() if trained_on else b""
@@ -84,7 +86,7 @@ def export(
         files = {path: _verified(serialise, onnx.run, pipeline, saved.weights)}
         if options.precision != "float32":
             files[path], outcome = onnx.rounded(files[path], options.precision, splits)
-    write_outputs(files, f"an export to {format}")
+    write_outputs(files, kind)
     return {"files": [str(file) for file in files]} | outcome
 
 

@@ -46,16 +46,20 @@ def convolve(
 ) -> Float[Array, "n rows columns filters"]:
     """Computes `lax.conv_general_dilated` as `layers.conv` calls it, by the fastest method."""
     (size, _, channels, filters), stride, border = kernel.shape, strides[0], padding[0][0]
-    ordinary = options["feature_group_count"] == 1 and max(options["rhs_dilation"]) == 1
+    ordinary, dilation = options["feature_group_count"] == 1, options["rhs_dilation"][0]
     if ordinary and runs_on("cpu", x) and x.dtype == jnp.float32:
         positions = math.prod(x.shape[:3]) / stride**2
         wide = min(channels, filters) >= MIN_CHANNELS
         large = wide and positions * kernel.size >= MIN_MULTIPLICATIONS
         is_hoisted = len(x) == 1 and kernel.size <= MAX_HOISTED_KERNEL
         tiles = MIN_TILES_IF_HOISTED if is_hoisted else MIN_TILES
-        if large and (size, stride, border) == (3, 1, 1) and positions >= tiles * TILE**2:
-            return winograd(x, winograd_kernel(kernel))
-        if size == 1 or (large and size == 3 and (stride > 1 or _rounds_products())):
+        if large and (size, stride, border) == (3, 1, dilation):
+            if dilation > 1:
+                return dilated_winograd(x, winograd_kernel(kernel), dilation)
+            if positions >= tiles * TILE**2:
+                return winograd(x, winograd_kernel(kernel))
+        by_patches = large and size == 3 and dilation == 1 and (stride > 1 or _rounds_products())
+        if size == 1 or by_patches:
             return im2col_conv(x, kernel, stride, border)
     if ordinary and runs_on("gpu", x) and x.dtype == jnp.bfloat16 and size == channels == 3:
         x, kernel = pad_channels(x, kernel)
@@ -128,6 +132,18 @@ def winograd(x: Float[Array, "n h w c"], kernel: Float[Array, "36 c f"]) -> Floa
         y = jnp.stack(_combine(OUTPUT_TRANSFORM, jnp.unstack(y)), axis)
         y = lax.collapse(y, axis - 1, axis + 1)
     return y[:, :height, :width]
+
+
+def dilated_winograd(
+    x: Float[Array, "n h w c"], kernel: Float[Array, "36 c f"], dilation: int
+) -> Float[Array, "n h w f"]:
+    """Dilates `winograd`, by running it on each of the interleaved grids that the kernel reads."""
+    n, height, width, _ = x.shape
+    x = jnp.pad(x, [(0, 0), (0, -height % dilation), (0, -width % dilation), (0, 0)])
+    rows, columns = x.shape[1] // dilation, x.shape[2] // dilation
+    grids = x.reshape(n, rows, dilation, columns, dilation, -1).transpose(0, 2, 4, 1, 3, 5)
+    y = winograd(lax.collapse(grids, 0, 3), kernel).reshape(*grids.shape[:-1], -1)
+    return y.transpose(0, 3, 1, 4, 2, 5).reshape(*x.shape[:3], -1)[:, :height, :width]
 
 
 def _combine(matrix: np.ndarray, parts: Any) -> list[Any]:

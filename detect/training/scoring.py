@@ -78,9 +78,8 @@ class Opened(NamedTuple):
             )
         validation = [samples for name, samples in usable.items() if role(name) == "val"]
         training = [samples for name, samples in usable.items() if role(name) != "val"]
-        return Samples.concatenate(training or validation), Samples.concatenate(
-            validation or training
-        )
+        training, validation = training or validation, validation or training
+        return Samples.concatenate(training), Samples.concatenate(validation)
 
 
 def open_model(

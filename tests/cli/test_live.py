@@ -10,6 +10,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ import detect
 from detect.data import decode, synthetic, videos
 from detect.inference.prediction import Labels, Prediction
 from detect.inference.tracking import Tracker
-from tests.helpers import cli_json, refusal, run_cli, terminating_at
+from tests.helpers import cli_json, python, refusal, run_cli, terminating_at
 
 SCENE = np.asarray(
     Image.fromarray(decode(synthetic.draw_samples("live", 1).pictures[0])).resize((96, 96))
@@ -71,6 +72,12 @@ def test_a_slow_reader_gets_the_newest_frame():
     assert video.moment(1).frame >= 20
 
 
+def test_a_program_that_leaves_a_stream_unfinished_ends():
+    script = "from detect.data.videos import Video; print(next(frames := iter(Video({!r}))).shape)"
+    with serving(itertools.repeat(SCENE)) as url:
+        assert python("-c", script.format(url)).strip() == "(96, 96, 3)"
+
+
 def test_images_of_unknown_number_are_not_read_ahead(demo_model):
     count = itertools.count()
     results = detect.load(demo_model).stream(SCENE for _ in count)
@@ -108,8 +115,6 @@ def test_dropped_frames_take_their_time_in_a_drawn_video(tmp_path):
     with videos.writing(path := tmp_path / "a.mp4", 10) as add:
         for seconds in (0, 0.01, 2):
             add(SCENE[:95], seconds)
-    import av
-
     with av.open(path) as file:
         assert [(x.time, x.height) for x in file.decode()] == [(0, 94), (0.1, 94), (2, 94)]
 

@@ -15,9 +15,11 @@ pytestmark = pytest.mark.optimised
 LAYOUT = "NHWC", "HWIO", "NHWC"
 
 
-def plain(x, kernel, stride=1, padding=1):
+def plain(x, kernel, stride=1, padding=1, dilation=1):
     widths = [(padding, padding)] * 2
-    return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, widths, dimension_numbers=LAYOUT)
+    return jax.lax.conv_general_dilated(
+        x, kernel, (stride,) * 2, widths, None, (dilation,) * 2, LAYOUT
+    )
 
 
 def assert_same_with_gradients(ours, theirs, shape, size, filters=5):
@@ -36,6 +38,14 @@ def test_winograd_is_the_plain_convolution(sides):
         return convolution.winograd(x, convolution.winograd_kernel(kernel))
 
     assert_same_with_gradients(winograd, plain, (2, *sides, 64), 3)
+
+
+def test_dilated_winograd_is_the_dilated_convolution():
+    def winograd(x, kernel):
+        return convolution.dilated_winograd(x, convolution.winograd_kernel(kernel), 3)
+
+    dilated = functools.partial(plain, padding=3, dilation=3)
+    assert_same_with_gradients(winograd, dilated, (2, 7, 14, 8), 3)
 
 
 @pytest.mark.parametrize(
