@@ -67,8 +67,13 @@ def convolve(
 
 
 def runs_on(platform: str, batch: Array) -> bool:
-    """Whether `platform` computes the batch. An export, of symbolic size, may run anywhere."""
-    return jax.default_backend() == platform and isinstance(batch.shape[0], int)
+    """Whether `platform` computes the batch. An export may run anywhere."""
+    return jax.default_backend() == platform and not is_export(batch)
+
+
+def is_export(batch: Array) -> bool:
+    """Whether the batch is being traced for an export, which leaves its size open."""
+    return jax.export.is_symbolic_dim(batch.shape[0])
 
 
 def pad_channels(x: Array, kernel: Array) -> tuple[Array, Array]:

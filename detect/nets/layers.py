@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from detect.nets.convolution import convolve
+from detect.nets.convolution import convolve, is_export
 from detect.nets.pooling import window_taps
 from detect.structures import DEVICE_AXIS
 
@@ -28,7 +29,10 @@ def scaled_normal(gain: float) -> Callable[..., Array]:
 
 def standardise(images: FeatureMap, mean: Sequence[float], std: Sequence[float]) -> FeatureMap:
     """Scales RGB from 0 to 255 to what a backbone's weights expect."""
-    return ((images - jnp.asarray(mean, jnp.float32)) / jnp.asarray(std)).astype(images.dtype)
+    # An export gets a whole row of each, since onnxruntime is slow to repeat three values.
+    row = (images.shape[-2], 1) if is_export(images) else 1
+    shift, scale = (np.tile(np.array(x, np.float32), row) for x in (mean, std))
+    return ((images - shift) / scale).astype(images.dtype)
 
 
 def conv(
@@ -98,7 +102,7 @@ class Affine(NamedTuple):
 
     def pooled(self, x: FeatureMap, pool: Callable[[FeatureMap], FeatureMap]) -> FeatureMap:
         """Computes `pool(self(x))` for a max pool, but scales only the pooled values."""
-        if jax.export.is_symbolic_dim(x.shape[0]):  # An export folds it into the convolution.
+        if is_export(x):  # There it is folded into the convolution.
             return pool(self(x))
         # A maximum commutes with a positive gain. A negative gain needs the minimum.
         sign = jnp.where(self.gain < 0, -1, 1).astype(x.dtype)
