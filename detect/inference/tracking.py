@@ -10,6 +10,8 @@ from detect.inference.prediction import NO_TRACK, Prediction
 
 FLOOR = 1 / 3
 """Detections down to this share of the threshold may continue a track, but start none."""
+LONGEST_GAP = 0.4
+"""Frames count as at most this many seconds apart, or a slow model would lose every track."""
 
 
 class Tracker:
@@ -31,12 +33,16 @@ class Tracker:
         self._tracker = trackers.ByteTrackTracker(
             frame_rate=fps, track_activation_threshold=threshold, high_conf_det_threshold=threshold
         )
+        self._latest = self._clock = 0.0
         self._votes: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
 
     def __call__(self, prediction: Prediction, seconds: float | None = None) -> Prediction:
         """Adds `track_ids` to the next frame's prediction. With its time, frames may be skipped."""
         detections = prediction.to_supervision()
         detections.data["row"] = np.arange(len(prediction))
+        if seconds is not None:
+            self._clock += min(seconds - self._latest, LONGEST_GAP)
+            self._latest, seconds = seconds, self._clock
         tracked = self._tracker.update(detections, timestamp=seconds)
         track_ids = np.full(len(prediction), NO_TRACK)
         if len(tracked):

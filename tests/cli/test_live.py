@@ -138,6 +138,14 @@ def test_an_object_keeps_its_number_through_doubt_and_absence():
 
 @pytest.mark.slow
 @needs_trackers
+def test_a_model_that_takes_seconds_for_a_frame_still_tracks():
+    tracker, box = Tracker(0.5), np.array([[0, 0, 40, 40.0]])
+    still = Prediction(box, np.ones(1), np.zeros(1, int), Labels(["car"]), None, (50, 50))
+    assert [tracker(still, 3.0 * frame).track_ids[0] for frame in range(4)] == [-1, 0, 0, 0]
+
+
+@pytest.mark.slow
+@needs_trackers
 def test_tracking_only_adds_to_the_records(demo_model, tmp_path):
     with videos.writing(clip := tmp_path / "clip.mp4", 10) as add:
         for shift in range(6):
