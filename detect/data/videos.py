@@ -2,13 +2,13 @@
 
 import contextlib
 import os
+import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from fractions import Fraction
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 import cv2
 import numpy as np
@@ -33,6 +33,11 @@ def is_url(source: object) -> bool:
     return isinstance(source, str) and source.lower().startswith(tuple(f"{x}://" for x in SCHEMES))
 
 
+def without_secrets(url: str) -> str:
+    """Removes the user, the password and the query. People leave `#` and `?` in passwords."""
+    return re.sub(r"(?<=//)([^/]*|[^?]*)@|[?#].*", "", url)
+
+
 class Moment(NamedTuple):
     """A frame's place in its video."""
 
@@ -47,7 +52,7 @@ class Video:
     frame, and drops those that came while the last one was being worked on.
 
     Attributes:
-        name: What to call it. A URL loses its password and its query, which may hold a token.
+        name: What to call it. A URL is `without_secrets`.
         path: That of a file, or else None.
         fps: Frames per second.
         stated_length: The frame count in its header, or 0.
@@ -61,8 +66,7 @@ class Video:
             self.name, self._arguments = f"camera {source}", (source, cv2.CAP_ANY, [])
             advice = "no such camera, or another program or a privacy setting keeps it closed"
         elif is_url(source):
-            url, limit = urlsplit(str(source)), 1000 * TIMEOUT_SECONDS
-            self.name = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+            self.name, limit = without_secrets(str(source)), 1000 * TIMEOUT_SECONDS
             limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, limit, cv2.CAP_PROP_READ_TIMEOUT_MSEC, limit]
             one_thread = [cv2.CAP_PROP_N_THREADS, 1]  # Each further one would hold back a frame.
             self._arguments = _utf8(str(source)), cv2.CAP_FFMPEG, limits + one_thread
@@ -90,12 +94,13 @@ class Video:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         capture, self._unread, self._stopped = self._unread or self._open(), None, False
+        frames = self._newest(self._frames(capture)) if self.is_live else self._frames(capture)
         try:
-            frames = self._frames(capture)
-            for moment, frame in self._newest(frames) if self.is_live else frames:
+            for moment, frame in frames:
                 self._moment = moment
                 yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
         finally:
+            frames.close()  # First, since its thread may be reading.
             capture.release()
 
     def moment(self, count: int) -> Moment:
@@ -114,7 +119,7 @@ class Video:
             raise UserError(self._failure)
         return capture
 
-    def _frames(self, capture: cv2.VideoCapture) -> Iterator[tuple[Moment, np.ndarray]]:
+    def _frames(self, capture: cv2.VideoCapture) -> Generator[tuple[Moment, np.ndarray]]:
         count, start, frame = 0, time.perf_counter(), capture.retrieve()[1]
         while frame is not None and not self._stopped:
             yield Moment(count, time.perf_counter() - start), frame
@@ -124,7 +129,7 @@ class Video:
                 "%s states %d frames, and only %d were read.", self.name, self.stated_length, count
             )
 
-    def _newest[T](self, frames: Iterator[T]) -> Iterator[T]:
+    def _newest[T](self, frames: Iterator[T]) -> Generator[T]:
         """Reads on another thread, which keeps only the last frame that it has read."""
         waiting: list[T] = []
         changed = threading.Condition()

@@ -97,6 +97,12 @@ def test_a_signal_ends_a_stream_with_its_results_and_no_password(demo_model, tmp
     assert next(iter(videos.Video(copy))).shape == SCENE.shape
 
 
+@pytest.mark.parametrize("password", ["plain", "a#b", "a?b", "a/b", "a@b"])
+def test_no_part_of_a_password_is_shown(password):
+    url = f"rtsp://me:{password}@127.0.0.1:554/live?mail=me@home"
+    assert videos.without_secrets(url) == "rtsp://127.0.0.1:554/live"
+
+
 def test_a_source_that_gives_nothing_is_named(demo_model, tmp_path, monkeypatch):
     with serving([]) as url:
         status, _, err = run_cli("predict", demo_model, url)
