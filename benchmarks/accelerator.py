@@ -15,9 +15,10 @@ SHRUNK = ("model.image_size=64", "train.steps=2", "train.batch_size=2", "data.de
 
 def finetuned(bench, config, data, minutes, metric):
     """Returns a run's scores on test, with the seconds from its cold start to its exit."""
-    workdir, changes = bench.scratch / f"{config}-{data.name}", bench.pick((), SHRUNK)
-    words = f"--config={config}", f"--data={data}", f"--workdir={workdir}", f"--minutes={minutes}"
-    flags = (f"--config.{change}" for change in (f"eval.metric={metric}", *changes))
+    workdir = bench.scratch / f"{config}-{data.name}"
+    words = f"--config={config}", f"--data={data}", f"--workdir={workdir}"
+    changes = f"eval.metric={metric}", *bench.pick([f"train.minutes={minutes}"], SHRUNK)
+    flags = (f"--config.{change}" for change in changes)
     seconds, _ = bench.detect("train", *words, *flags, cold=bench.fast)
     return json.loads((workdir / "scores.json").read_bytes()) | {"seconds": seconds}
 
