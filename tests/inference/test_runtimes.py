@@ -156,6 +156,7 @@ def test_no_export_asks_tensorrt_for_too_many_detections(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bits", "share"), [("float16", 0.6), ("int8", 0.45)])
 def test_fewer_bits_make_a_smaller_file_that_scores_alike(bits, share, files, demo_model, tmp_path):
     data, file = write_voc(tmp_path / "data", {"train": 12, "val": 40}), tmp_path / "small.onnx"
@@ -168,6 +169,7 @@ def test_fewer_bits_make_a_smaller_file_that_scores_alike(bits, share, files, de
     assert scores[bits]["AP"] > scores["float32"]["AP"] - 0.02 > 0.5
 
 
+@pytest.mark.slow
 def test_a_precision_that_loses_too_much_is_refused(files, photos, monkeypatch):
     splits = detect.data.read(photos).splits
     to_int8, dark = precision.to_int8, [np.full((1, 96, 96, 3), 128, np.uint8)]
