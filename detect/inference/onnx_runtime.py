@@ -105,6 +105,11 @@ def choose_engine(name: str | None) -> str:
     return name
 
 
+def engine_unless_jax(runtime: str | None) -> str | None:
+    """Chooses for a model that is not an exported file. None stands for JAX, its default."""
+    return None if runtime in (None, "jax") else choose_engine(runtime)
+
+
 class OnnxRuntime(Runtime):
     """An export of `detect`, with NMS or without.
 
@@ -147,6 +152,11 @@ class OnnxRuntime(Runtime):
         self.classes = tuple(self.classes[label] for label in chosen)
 
     def __call__(self, images: np.ndarray, threshold: float) -> Detections:
+        boxes, scores, labels = self.unfiltered(images, threshold)
+        return Detections(boxes, scores, np.where(scores > threshold, self._labels[labels], -1))  # type: ignore[arg-type]
+
+    def unfiltered(self, images: np.ndarray, threshold: float) -> Detections:
+        """Returns the file's own outputs. Only a file without NMS needs the threshold."""
         each = (self._detect(image, threshold) for image in images)
         return Detections(*map(np.stack, zip(*each, strict=True)))  # type: ignore[arg-type]
 
@@ -156,10 +166,9 @@ class OnnxRuntime(Runtime):
             return image[None]
         return np.ascontiguousarray(image.transpose(2, 0, 1)[None], np.float32)
 
-    def _detect(self, image: np.ndarray, threshold: float) -> tuple[np.ndarray, ...]:
-        outputs: Any = [x[0] for x in self._engine.run(self.as_input(image))]
-        if not self._has_nms:
-            scores = np.where(self._labels[:-1] >= 0, outputs[1], -np.inf)
-            outputs = host_nms.suppress(outputs[0], scores, threshold, self.nms)
-        boxes, scores, labels = outputs
-        return boxes, scores, np.where(scores > threshold, self._labels[labels], -1)
+    def _detect(self, image: np.ndarray, threshold: float) -> Sequence[Any]:
+        outputs = [x[0] for x in self._engine.run(self.as_input(image))]
+        if self._has_nms:
+            return outputs
+        scores = np.where(self._labels[:-1] >= 0, outputs[1], -np.inf)
+        return host_nms.suppress(outputs[0], scores, threshold, self.nms)

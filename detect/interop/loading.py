@@ -7,7 +7,7 @@ from detect.common.gcs import Location
 from detect.data.classes import class_list
 from detect.errors import UserError
 from detect.inference.detector import Detector
-from detect.inference.onnx_runtime import OnnxRuntime, choose_engine, is_onnx
+from detect.inference.onnx_runtime import OnnxRuntime, choose_engine, engine_unless_jax, is_onnx
 from detect.structures import as_size
 
 
@@ -40,7 +40,7 @@ def load(
         if hierarchy_threshold is not None:
             raise UserError("An export's hierarchy threshold is fixed. Open the model itself.")
         return Detector(open_onnx(model, classes, image_size, runtime, precision))
-    engine = None if runtime in (None, "jax") else choose_engine(runtime)
+    engine = engine_unless_jax(runtime)
 
     from detect.inference.jax_runtime import JaxRuntime  # A file runs without JAX.
     from detect.inference.pipeline import Pipeline

@@ -17,7 +17,7 @@ from detect.engine import devices
 from detect.errors import UserError
 from detect.inference.detector import Detector
 from detect.inference.evaluator import Evaluator
-from detect.inference.onnx_runtime import choose_engine
+from detect.inference.onnx_runtime import engine_unless_jax
 from detect.inference.pipeline import Pipeline
 from detect.interop import exporting, named
 from detect.models.family import family_of
@@ -128,7 +128,7 @@ def score(
 ) -> tuple[dict[str, Any], Samples, Results]:
     """Returns the scores, the samples under the model's classes, and the detections on them."""
     spec, config = opened.saved.spec, opened.config
-    engine = choose_engine(runtime) if runtime not in (None, "jax") else None
+    engine = engine_unless_jax(runtime)
     if config:
         metric = metric or config["eval"]["metric"]
         image_size = image_size or config["eval"]["image_size"]

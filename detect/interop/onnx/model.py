@@ -58,7 +58,7 @@ def serialise(
 def run(content: bytes, images: np.ndarray) -> Detections:
     """Runs an ONNX file's content on a batch with onnxruntime, down to the file's own threshold."""
     runtime = OnnxRuntime(content)
-    return runtime(images, runtime.nms["score_threshold"])
+    return runtime.unfiltered(images, runtime.nms["score_threshold"])
 
 
 def to_model(graph: Graph, outputs: Mapping[str, Tensor]) -> onnx.ModelProto:
