@@ -17,7 +17,7 @@ from detect.common.progress import log, logging_to_stderr
 from detect.common.text import markdown_table
 from detect.engine import hosts
 from detect.errors import Diverged, UserError
-from detect.metrics.scores import HEADLINES
+from detect.metrics.scores import headlines
 from detect.report import page
 from detect.training import report
 from detect.training.workdir import RunDirectory
@@ -99,10 +99,11 @@ def table(rows: Sequence[Row]) -> str:
     """Formats each variant's mean scores and their standard deviations as Markdown."""
     lines = []
     for variant, runs, diverged in rows:
+        titles = {key: x for run in runs.values() for key, x in headlines(run.scores).items()}
         scores = {
             title: spread([run.scores[key] for run in runs.values()])
-            for key, title in HEADLINES.items()
-            if runs and all(run.scores.get(key) is not None for run in runs.values())
+            for key, title in titles.items()
+            if all(run.scores.get(key) is not None for run in runs.values())
         }
         count = f"{len(runs)}, and {len(diverged)} diverged" if diverged else f"{len(runs)}"
         if skipped := sum(run.scores.get("skipped_steps", 0) for run in runs.values()):

@@ -1,6 +1,6 @@
 """How much does SSD gain from its augmentation and its extra aspect ratios?
 
-The published scores are those of Liu et al., 2016.
+The published scores are the 11-point mAPs of Liu et al., 2016, which are nearest to AP50.
 """
 
 from sizes import NO_ZOOM_OUT, SHRUNK
@@ -10,10 +10,14 @@ from detect.cli.experiment import main
 from detect.sweeps import Variant
 
 CONFIG = "ssd300_quick"
+COMMON = {
+    "loss.background_negatives": 0,  # As in the paper, a crop with no object teaches nothing.
+    "eval.metric": "coco",  # A better prior gives a tighter box, which AP50 hardly sees.
+}
 
 
 def variants(args):
-    small = {key: value for key, value in SHRUNK[args.size].items() if key != "augment"}
+    small = COMMON | {key: value for key, value in SHRUNK[args.size].items() if key != "augment"}
     if side := small.get("model.image_size"):
         model = load_config(CONFIG)["model"]
         sizes, usual = model["priors"]["sizes"], model["image_size"]

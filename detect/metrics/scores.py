@@ -17,6 +17,8 @@ METRICS = {
     "top1": "top-1 and top-5 accuracy",
 }
 HEADLINES = {
+    "ap50": "AP50",
+    "ap": "AP",
     "map": "mAP",
     "map_with_boxes": "mAP, trained with boxes",
     "map_without_boxes": "mAP, trained without",
@@ -47,7 +49,8 @@ def score(metric: str, truth: Samples, results: Results) -> dict[str, Any]:
         return {"metric": metric, "protocol": METRICS[metric], "top1": top1, "top5": top5}
     extras: dict[str, Any] = {"model_labelled": truth.num_drafts} if truth.num_drafts else {}
     if metric == "coco":
-        precisions, recalls, extras["stats"] = coco.evaluate(truth, results)
+        precisions, recalls, stats = coco.evaluate(truth, results)
+        extras |= {"stats": stats, "ap50": max(stats[1], 0.0), "ap": max(stats[0], 0.0)}
     else:
         precisions, recalls = voc.evaluate(truth, results, voc.ap_function(metric))
     present = ~np.isnan(precisions)
@@ -64,13 +67,19 @@ def score(metric: str, truth: Samples, results: Results) -> dict[str, Any]:
     }
 
 
+def headlines(scores: Mapping[str, Any]) -> dict[str, str]:
+    """Returns the titles of the main scores, by their keys. COCO's mAP is there once, as AP."""
+    repeated = {"map"} if "ap" in scores and scores.get("metric") == "coco" else set()
+    return {key: title for key, title in HEADLINES.items() if key in scores.keys() - repeated}
+
+
 def describe(scores: dict[str, Any]) -> str:
     """Formats the result of `score` as a text table."""
     stats = zip(coco.STATS, scores.get("stats", ()), strict=False)
     sections = [
         scores.get("per_class", {}),
         {name: None if value < 0 else value for name, value in stats},
-        {name: scores[key] for key, name in HEADLINES.items() if key in scores},
+        {name: scores[key] for key, name in headlines(scores).items()},
     ]
     width = max(len(name) for section in sections for name in section)
 

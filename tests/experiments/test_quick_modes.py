@@ -53,7 +53,8 @@ def all_ran(table):
 def test_sweeps_of_detectors(name, variant, published, table_of, photos, tmp_path):
     table = table_of(name, photos, *quick(tmp_path))
     assert all_ran(table) and table[variant].get("Published") == published
-    assert all(0 <= float(row["mAP"]) <= 1 for row in table.values())
+    columns = ["AP50", "AP"] if name == "ssd_ablations" else ["mAP"]
+    assert all(0 <= float(row[x]) <= 1 for row in table.values() for x in columns)
 
 
 def test_the_path_to_yolov2_and_its_last_model_at_other_sizes(table_of, photos, tmp_path):
