@@ -63,12 +63,16 @@ def get_config() -> ConfigDict:
         checkpoint_every=1000,
         checkpoint_minutes=10.0,  # Also save after this long without a checkpoint. 0 is off.
         deterministic=False,  # Bitwise reproducible on a GPU, but slower.
+        writers=(),  # Where the metrics also go: "wandb", "mlflow".
+        profile=False,  # Writes a trace of a few steps.
     )
     return group(
         seed=0,
         init=None,  # --init
         follow_init=False,  # Whether the network of --init replaces this config's.
         pretrained="auto",  # Or only the usual "backbone"; "none"; a path; timm/NAME on the hub.
+        teacher=None,  # A model whose outputs the loss gets.
+        task=None,  # A component that changes the whole Task.
         data=data,
         augment=component("detect.ops:ssd_augment"),
         model=model,

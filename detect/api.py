@@ -14,6 +14,7 @@ from detect.common.gcs import Location
 from detect.common.progress import log, logging_to_stderr
 from detect.data.classes import class_list
 from detect.engine import hosts
+from detect.engine.writers import Writer
 from detect.errors import UserError
 from detect.inference.detector import Detector
 from detect.inference.pipeline import Pipeline
@@ -61,6 +62,7 @@ def train(
     label_data: Location | Sequence[Location] | None = None,
     tree: Location | None = None,
     overrides: Mapping[str, Any] | None = None,
+    callback: Writer | None = None,
     distributed: bool = False,
     trust: Collection[str] = (),
 ) -> Run:
@@ -79,6 +81,7 @@ def train(
         label_data: For YOLO9000, sources of images that have a label and no boxes.
         tree: For YOLO9000, the file of the classes' hierarchy.
         overrides: Config values by dotted key, such as `{"train.steps": 500}`.
+        callback: Called on the first host with the `Entry` of each logged step.
         distributed: Whether to look for the other hosts of a TPU pod or a Slurm job.
         trust: Modules outside `detect` that the stored config may import.
     """
@@ -98,7 +101,7 @@ def train(
         stack.callback(gc.collect)  # Cycles would keep the run's images and programs on the device.
         request = make_request(config, given | dict(overrides or {}), run, trust)
         with hosts.joined(distributed, deterministic=request.config["train"]["deterministic"]):
-            return Run(run.location, *training.train(request, run))
+            return Run(run.location, *training.train(request, run, callback))
 
 
 @logging_to_stderr()

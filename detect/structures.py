@@ -75,7 +75,10 @@ class Loss(NamedTuple):
     terms: dict[str, Array]  # Weighted sums.
     # This image's share of the divisor: its positives for SSD, otherwise 1.
     count: Array  # type: ignore[assignment]
-    extras: dict[str, Array]  # Logged as histograms.
+    extras: dict[str, Array] = {}  # Logged as histograms.
+    scalars: dict[str, Array] = {}  # Logged as their means over the batch, and not differentiated.
+    # Logged for the batch's first image. Each is grey or RGB, from 0 to 255.
+    images: dict[str, Float[Array, "height width *3"]] = {}
 
 
 class Model(NamedTuple):
@@ -86,7 +89,7 @@ class Model(NamedTuple):
         apply: (params, stats, images, keys=None, frozen=None) -> (outputs, stats). `images` is a
             batch of RGB from 0 to 255, and its dtype is the one that convolutions run in. One key
             for each image selects training. Batch norms whose statistics are in the tree `frozen`
-            use them in training too.
+            use them in training too. If it has an argument `targets`, training passes the batch's.
         decode: (one image's outputs, input size) -> (boxes, scores, labels or None), which are
             the arguments of `nms`. A classifier gives one box, the whole input.
         loss: (a loss function, one image's outputs, Targets, input size, images seen) -> Loss.
@@ -97,6 +100,7 @@ class Model(NamedTuple):
             boxes, if the family has any.
         check_size: Refuses an input size that the model cannot take.
         network: The modules behind `apply`, for exporters that need their layers.
+        postprocess: Takes the place of `ops.nms`, with the same arguments.
     """
 
     init: Callable[[Array], Weights]
@@ -107,6 +111,7 @@ class Model(NamedTuple):
     anchors: Callable[[Tree, Size], list[Float[Array, "cells shapes 4"]]] | None = None
     check_size: Callable[[Size], None] = lambda size: None
     network: Any = None
+    postprocess: Callable[..., Detections] | None = None
 
 
 class Task(NamedTuple):
@@ -118,9 +123,11 @@ class Task(NamedTuple):
             The leading axes of every array in the result are those of `positions`.
         size: step -> the input size, which is the compiled step's only static argument.
         loss: (params, stats, examples, keys, images_seen, size) -> (Loss, stats), where examples,
-            keys and the Loss have one leading axis.
+            keys and the Loss have one leading axis. By naming them as keyword-only arguments, it
+            also gets `constants`, and `ema_weights`: the (params, stats) that are evaluated.
         evaluate: (params, stats) -> scores by name, or None if there is no validation data.
         describe: (step, positions) -> those examples' names, for error messages.
+        constants: Arrays that every device holds, and that are never trained or saved.
     """
 
     init: Callable[[Array], Weights]
@@ -129,6 +136,7 @@ class Task(NamedTuple):
     loss: Callable[..., tuple[Loss, Tree]]
     evaluate: Callable[[Tree, Tree], dict[str, Any]] | None = None
     describe: Callable[[int, np.ndarray], list[str]] | None = None
+    constants: Tree = None
 
 
 def as_size(size: int | Sequence[int]) -> Size:

@@ -13,6 +13,7 @@ from detect import ops
 from detect.assemble import anchors, length, sizes
 from detect.assemble.config import Config, flatten, set_value
 from detect.assemble.datasets import RunData, trainable
+from detect.assemble.objective import needs_images
 from detect.assemble.weights import Start, adapt_to_init, continues_model
 from detect.common.progress import log
 from detect.data import Samples
@@ -124,7 +125,7 @@ def _stores_features(config: Config, from_scratch: bool) -> bool:
         return train["repeats"] > 1
     may_freeze = train["freeze"] in (None, ["backbone"]) and not from_scratch
     suits = family_of(config["model"]).stores_features and not train["multi_scale"]
-    return may_freeze and suits and not devices.is_accelerator()
+    return may_freeze and suits and not (devices.is_accelerator() or needs_images(config))
 
 
 def _canvas(config: Config) -> int:

@@ -142,6 +142,8 @@ def fill_from_base(config: Config, base: Config | None = None, prefix: str = "")
 def _parent_group(config: Config, key: str) -> dict[str, Any]:
     group, names = config, key.split(".")
     for depth, name in enumerate(names[:-1], 1):
+        if key == "task.fn":  # The one component that a config may lack.
+            group[name] = group[name] or {}
         if name not in group and "fn" in group:
             group[name] = components.defaults(group["fn"]).get(name)
         if not isinstance(group.get(name), dict):

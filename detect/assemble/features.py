@@ -18,7 +18,8 @@ from jaxtyping import Array, Float, Int8
 
 from detect.assemble.auto import training_sizes
 from detect.assemble.config import Config
-from detect.assemble.task import augment_batch, batch_loss, size_schedule
+from detect.assemble.objective import augment_batch, batch_loss, needs_images
+from detect.assemble.task import own_task, size_schedule
 from detect.common import pytrees
 from detect.data import order
 from detect.engine import devices
@@ -67,7 +68,9 @@ def tasks_by_length(
     `weights` is called only if features are stored, for the backbone's.
     """
     if config["train"]["repeats"] == 1:
-        return lambda config: images._replace(size=size_schedule(config))
+        return lambda config: own_task(config, images._replace(size=size_schedule(config)))
+    if needs_images(config):
+        raise UserError("A teacher, a task, or a loss that takes the image needs train.repeats=1.")
     stored = StoredFeatures(config, images, weights())
     return lambda config: stored.task(config["train"]["steps"])
 

@@ -81,6 +81,8 @@ KEYS = {
     "seed": Key(_SEED),
     "pretrained": Key(Rule(lambda x: isinstance(x, str), "text")),
     "init": Key(syntax="text", is_path=True),
+    "teacher": Key(syntax="text", is_path=True, may_change=True),  # Its weights are compared.
+    "task": Key(Rule(lambda x: x is None, "a component, such as {'fn': 'mine:task'}")),
     "data.sources": Key(_NAMES, is_path=True, may_change=True),
     "data.label_sources": Key(_NAMES, is_path=True, may_change=True),
     "data.validation": Key(syntax="text", is_path=True, may_change=True),
@@ -123,6 +125,8 @@ KEYS = {
     "train.eval_every": Key(_COUNT, may_change=True, counts_steps=True),
     "train.checkpoint_every": Key(_COUNT, may_change=True, counts_steps=True),
     "train.checkpoint_minutes": Key(_NOT_NEGATIVE, may_change=True),
+    "train.writers": Key(syntax="names", may_change=True),
+    "train.profile": Key(Rule(lambda x: isinstance(x, bool), "true or false"), may_change=True),
     "eval.metric": Key(syntax="text"),
     "eval.image_size": Key(_SIZE, syntax="numbers"),
     "eval.batch_size": Key(_COUNT, may_change=True),

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
 from detect import metrics
+from detect.assemble import objective
 from detect.assemble.auto import training_sizes
 from detect.assemble.config import Config
 from detect.assemble.datasets import trainable
@@ -23,7 +23,7 @@ from detect.inference.pipeline import Pipeline
 from detect.models import build
 from detect.models.spec import check_image_size, variable_shapes
 from detect.models.transfer import PretrainedWeights, initialiser
-from detect.structures import Example, Loss, Size, Targets, Task, Tree
+from detect.structures import Size, Task, Tree
 
 
 def build_evaluator(config: Config) -> Evaluator:
@@ -36,43 +36,10 @@ def build_evaluator(config: Config) -> Evaluator:
         Pipeline.of(config["model"], config["train"]["precision"], section["image_size"]),
         section["metric"],
         batch_size=section["batch_size"],
-        loss=components.bind(config["loss"]),
+        loss=None if objective.requests(config) else components.bind(config["loss"]),
         max_boxes=config["data"]["max_boxes"],
         deterministic=config["train"]["deterministic"],
     )
-
-
-def augment_batch(
-    config: Config, keys: Array, examples: Example, size: Size
-) -> tuple[Array, Targets, Array]:
-    """Returns the network's images, their targets, and the keys that are left for the network."""
-    dtype = devices.compute_dtype(config["train"]["precision"])
-    augment = functools.partial(components.bind(config["augment"]), dtype=dtype)
-    augment_keys, network_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-    images, targets = jax.vmap(lambda key, one: augment(key, one, size))(augment_keys, examples)
-    return images.astype(dtype), targets, network_keys
-
-
-def batch_loss(
-    config: Config, prepare: Callable[..., tuple[Tree, Targets, Array]] = augment_batch
-) -> Callable[..., tuple[Loss, Tree]]:
-    """Returns a task's `loss`. `prepare` turns its examples into the network's inputs."""
-    model, loss_function = build(**config["model"]), components.bind(config["loss"])
-    freeze = config["train"]["freeze"]
-
-    def loss(
-        params: Tree, stats: Tree, examples: Tree, keys: Tree, images_seen: Tree, size: Size
-    ) -> tuple[Loss, Tree]:
-        def image_loss(outputs: Tree, targets: Targets) -> Loss:
-            return model.loss(loss_function, outputs, targets, size, images_seen)
-
-        frozen = {k: v for k, v in pytrees.flatten(stats).items() if pytrees.matches(k, freeze)}
-        with devices.matmul_precision(config["train"]["precision"]):
-            inputs, targets, keys = prepare(config, keys, examples, size)
-            outputs, stats = model.apply(params, stats, inputs, keys, pytrees.unflatten(frozen))
-        return jax.vmap(image_loss)(outputs, targets), stats
-
-    return loss
 
 
 def size_schedule(config: Config) -> Callable[[int], Size]:
@@ -85,9 +52,12 @@ def build_task(
 ) -> Task:
     """Builds what the engine trains, on images. `StoredFeatures` turns it into one on features."""
     model, freeze = build(**config["model"]), config["train"]["freeze"]
+    saved = objective.load_teacher(config)
+    teacher = build(**saved.spec) if saved else None
     for size in training_sizes(config):
         check_image_size(size)
-        model.check_size(size)
+        for network in filter(None, (model, teacher)):
+            network.check_size(size)
     if freeze:
         _check_freeze_patterns(freeze, variable_shapes(model)["params"])
 
@@ -96,10 +66,22 @@ def build_task(
         init=initialiser(model, config["model"]["classes"], pretrained),
         batch=loader,
         size=size_schedule(config),
-        loss=batch_loss(config),
+        loss=objective.batch_loss(config, teacher=teacher),
         evaluate=functools.partial(evaluator, splits.validation) if splits.validation else None,
         describe=loader.names,
+        constants=saved.weights if saved else None,
     )
+
+
+def own_task(config: Config, usual: Task) -> Task:
+    """Returns what the config's `task` makes of the usual one."""
+    if not config["task"]:
+        return usual
+    model, augment = build(**config["model"]), functools.partial(objective.augment_batch, config)
+    task = components.supply(components.bind(config["task"]), model=model, augment=augment)(usual)
+    if not isinstance(task, Task):
+        raise UserError(f"{config['task']['fn']} must return a Task, and returns {task!r:.100}.")
+    return task
 
 
 def build_plan(config: Config, evaluate_start: bool = False) -> Plan:

@@ -107,6 +107,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--tree", metavar="FILE", help="YOLO9000: the classes' hierarchy, as .yaml, .tree or .txt")
     trust(add)
 
+    add = command("replay", "Take the step at which a run diverged again, to find the NaN's line.")
+    add("run", type=Path, metavar="RUN", help="a run directory")
+    trust(add)
+
     add = command("eval", "Score a model, or stored detections.", "evaluate")
     add("model", nargs="?", metavar="MODEL", help=f"an .onnx file, {MODEL}")
     add(

@@ -61,6 +61,23 @@ def accepts(name: str, argument: str) -> bool:
     return argument in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
+def names(function: Callable[..., Any], argument: str) -> bool:
+    """Whether a function has an argument of this name."""
+    return argument in inspect.signature(function).parameters
+
+
+def required_keywords(function: Callable[..., Any]) -> set[str]:
+    """Returns the keyword-only arguments that have no value yet, which its caller must supply."""
+    parameters = inspect.signature(function).parameters.values()
+    return {p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is p.empty}
+
+
+def supply(function: Callable[..., Any], **offered: Any) -> Callable[..., Any]:
+    """Binds those of the offered arguments that are among the function's `required_keywords`."""
+    wanted = offered.keys() & required_keywords(function)
+    return functools.partial(function, **{name: offered[name] for name in wanted})
+
+
 def defaults(name: str) -> dict[str, Any]:
     """Returns the named function's default arguments that are JSON or built-in functions."""
     values = {}
@@ -120,6 +137,11 @@ def function_names(value: Any) -> Iterator[str]:
     if isinstance(value, list | tuple):
         for item in value:
             yield from function_names(item)
+
+
+def untrusted_modules(value: Any) -> list[str]:
+    """Lists the modules that a stored copy of `value` would need trust for."""
+    return sorted({x.partition(":")[0] for x in function_names(value) if not _is_built_in(x)})
 
 
 def require_trusted(value: Any, trust: Collection[str], owner: str) -> None:

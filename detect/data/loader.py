@@ -1,15 +1,16 @@
 """Turns samples into training batches: images decoded onto uint8 canvases, and padded targets."""
 
+import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from detect.common.concurrency import CORES
+from detect.common.concurrency import CORES, prefetch_map
 from detect.data.images import decode
-from detect.data.order import Order
+from detect.data.order import Order, shuffled
 from detect.data.resize import resize
 from detect.data.samples import Samples
 from detect.structures import Example, Targets
@@ -50,6 +51,20 @@ def padded_targets(
     labels[mask] = samples.labels[chosen]
     columns: list[Any] = [boxes, labels, mask, samples.image_labels[flat]]
     return Targets(*(column.reshape(rows.shape + column.shape[1:]) for column in columns))
+
+
+def batches(
+    samples: Samples, batch_size: int, *, longest: int, seed: int = 0, start: int = 0
+) -> Iterator[Example]:
+    """Yields shuffled batches for ever, from the step `start` on, and decodes them ahead.
+
+    Images are shrunk to a long side of `longest`.
+    """
+    order, capacity = shuffled(len(samples), batch_size, seed), box_capacity(samples)
+    samples = samples.keep_boxes(~samples.crowd)
+    loader = Loader(samples, order, longest=longest, capacity=capacity, seed=seed)
+    steps, positions = itertools.count(start), np.arange(batch_size)
+    return prefetch_map(lambda step: loader(step, positions), steps, workers=2, depth=4)
 
 
 class Loader:

@@ -1,27 +1,30 @@
 """The one training loop. It trains any `Task`."""
 
 import contextlib
-import math
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from detect.common.progress import log, track
 from detect.engine import devices, hosts
 from detect.engine.checkpoints import Best
+from detect.engine.faults import Watch
 from detect.engine.plan import Plan
 from detect.engine.recorder import Publish, Recorder
 from detect.engine.signals import SignalListener
 from detect.engine.step import Measurements, State, first_state, new_weights, parallel_step
 from detect.engine.stepper import Stepper
-from detect.errors import Diverged, Stopped, UserError
+from detect.engine.writers import OpenWriter
+from detect.errors import Stopped, UserError
 from detect.structures import Task
 
-MAX_SKIPPED_IN_A_ROW = 10
-MAX_SKIPPED_SHARE, SKIPS_ALWAYS_ALLOWED = 0.05, 2
+STEPS_IN_FLIGHT = 3
+"""The host runs this far ahead of the device: enough to keep it busy, and no more."""
+STEPS_BEFORE_PROFILE, STEPS_PROFILED = 10, 5
+PROFILE_FOLDER = "profile"
 
 
 def fit(
@@ -30,12 +33,13 @@ def fit(
     workdir: Path,
     publish: Publish | None = None,
     compiled: Callable[..., Any] | None = None,
+    writers: Sequence[OpenWriter] = (),
 ) -> Best | None:
     """Trains to the end of the plan, from the latest checkpoint in `workdir` if there is one.
 
     The weights to ship are those of the best evaluation, or the latest while there has been none.
     Returns the best evaluation, or raises `Stopped` after a signal. `compiled` is the task's
-    `parallel_step`, if the caller has one already.
+    `parallel_step`, if the caller has one already. `writers` get the metrics too.
     """
 
     def new_state() -> State:
@@ -44,7 +48,8 @@ def fit(
     shapes = jax.eval_shape(new_state)
     with contextlib.ExitStack() as stack:
         stack.enter_context(explaining_memory(task, plan))
-        recorder = stack.enter_context(contextlib.closing(Recorder(plan, workdir, publish)))
+        recorder = Recorder(plan, workdir, publish, writers)
+        stack.enter_context(recorder.opened)
         restored = recorder.resume(shapes)
         steps = range(int(restored.step) if restored else 0, plan.steps)
         stepper = Stepper(task, plan, compiled or parallel_step(task, plan), shapes, steps)
@@ -57,8 +62,13 @@ def fit(
         state, restored = devices.replicate(jax.device_get(restored)), None
         listener = SignalListener(60 * plan.checkpoint_minutes)
         stack.enter_context(listener.catching_signals())
+        watch, in_flight = Watch(task, plan, shapes), deque[tuple[int, Measurements]]()
+        indices: Any = steps
+        if plan.profile and hosts.is_leader():
+            traced = _profiled(steps, workdir / PROFILE_FOLDER)
+            indices = stack.enter_context(contextlib.closing(traced))
 
-        for index in track(steps, "Training", plan.steps, done=steps.start, lines=False):
+        for index in track(indices, "Training", plan.steps, done=steps.start, lines=False):
             if _out_of_patience(index, recorder.best, plan):
                 log.info("Ended at step %d, with no better score for train.patience.", index)
                 break
@@ -66,25 +76,28 @@ def fit(
             step, requests = index + 1, listener.poll()
             evaluating = task.evaluate is not None and _due(step, plan.eval_every, plan)
             saving = evaluating or _due(step, plan.checkpoint_every, plan) or any(requests)
-            if not (saving or _due(step, plan.log_every, plan) or index == 0):
+            logging = saving or _due(step, plan.log_every, plan) or index == 0
+            in_flight.append((index, measurements))
+            while len(in_flight) >= (1 if logging else STEPS_IN_FLIGHT):
+                watch.see(*in_flight.popleft())
+            if not logging:
                 continue
 
-            stepper.note_skips(index, measurements.scalars["skipped_steps"])
             scalars = _fetch(measurements) | stepper.speed()
-            _stop_if_diverged(task, plan, index, stepper.positions, state, scalars)
+            watch.stop_if_diverged(index, state)
             on_host = devices.first_replica(state) if saving else None
             scores = {}
             if evaluating and task.evaluate and on_host:
                 scores = task.evaluate(*on_host.weights)
-            recorder.record(step, scalars, measurements.histograms, scores, on_host)
+            recorder.record(step, scalars, measurements, scores, on_host)
             if (requests.terminate or requests.interrupt) and step < plan.steps:
-                hosts.from_leader(recorder.close)
+                hosts.from_leader(recorder.opened.close)
                 log.info("Stopped after saving step %d. The same command resumes the run.", step)
                 raise Stopped(step, requests.interrupt)
             if saving:
                 listener.saved()
             stepper.restart_clock()
-        hosts.from_leader(recorder.close)
+        hosts.from_leader(recorder.opened.close)
     return recorder.best
 
 
@@ -103,28 +116,17 @@ def _fetch(measurements: Measurements) -> dict[str, Any]:
     return {name: x.item() for name, x in scalars.items()}
 
 
-def _stop_if_diverged(
-    task: Task, plan: Plan, index: int, positions: np.ndarray, state: State, scalars: dict[str, Any]
-) -> None:
-    """Ends a run whose latest steps were all skipped, or that has skipped too many in all."""
-    in_a_row, skipped = int(devices.first_replica(state.skipped_in_a_row)), scalars["skipped_steps"]
-    if in_a_row >= min(MAX_SKIPPED_IN_A_ROW, max(index + 1, 2), plan.steps):
-        not_finite = [name for name, value in scalars.items() if not math.isfinite(value)]
-        names = task.describe(index, positions.ravel()) if task.describe else []
-        raise Diverged(
-            f"Training stopped at step {index + 1}: the last {in_a_row} steps were not finite and "
-            f"were not applied. Not finite: {', '.join(not_finite) or 'the batch statistics'}. "
-            "Lower optimizer.learning_rate, or set train.clip_norm."
-            + (f" The last batch held: {', '.join(names)}." if names else "")
-        )
-    # During a streak, the message above is about to say more.
-    too_many = skipped > max(MAX_SKIPPED_SHARE * plan.steps, SKIPS_ALWAYS_ALLOWED)
-    if too_many and (not in_a_row or index + 1 == plan.steps):
-        raise Diverged(
-            f"Training stopped at step {index + 1}: {skipped} steps were not finite and were "
-            f"skipped, which is over {MAX_SKIPPED_SHARE:.0%} of the run. Look for images on which "
-            "the loss or its gradient is NaN, or lower optimizer.learning_rate."
-        )
+def _profiled(steps: range, folder: Path) -> Generator[int]:
+    """Yields the steps, and traces a few once compiling is over. The last of them is waited for."""
+    start = min(STEPS_BEFORE_PROFILE, max(len(steps) - STEPS_PROFILED, 0))
+    yield from steps[:start]
+    with jax.profiler.trace(folder, create_perfetto_trace=True):
+        for index in steps[start : start + STEPS_PROFILED]:
+            with jax.profiler.StepTraceAnnotation("train", step_num=index):
+                yield index
+        jax.block_until_ready(jax.live_arrays())
+    log.info("The trace is in %s.", folder)
+    yield from steps[start + STEPS_PROFILED :]
 
 
 @contextlib.contextmanager

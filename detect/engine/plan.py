@@ -31,6 +31,7 @@ class Plan:
         select_by: The score whose highest value marks the best checkpoint.
         evaluate_start: Whether the first weights are scored too, and can stay the best.
         patience: The run ends after this many evaluations with no better score, unless None.
+        profile: Whether to write a trace of a few steps, in the workdir's `profile/`.
     """
 
     optimizer: Callable[..., optax.GradientTransformation]
@@ -51,3 +52,4 @@ class Plan:
     select_by: str = "score"
     evaluate_start: bool = False
     patience: int | None = None
+    profile: bool = False

@@ -2,24 +2,21 @@
 
 import contextlib
 import functools
-import json
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from detect.common.files import write_atomic
 from detect.common.progress import log
-from detect.engine import hosts
+from detect.engine import devices, hosts, writers
 from detect.engine.checkpoints import Best, Checkpoints
 from detect.engine.plan import Plan
-from detect.engine.step import State
-from detect.structures import Tree, Weights
+from detect.engine.step import Measurements, State
+from detect.engine.writers import Entry, OpenWriter, Writer
+from detect.structures import Weights
 
-METRICS_FILE = "metrics.jsonl"
 CHECKPOINTS_FOLDER = "checkpoints"
 
 Publish = Callable[[Weights | None], None]
@@ -29,12 +26,19 @@ Publish = Callable[[Weights | None], None]
 class Recorder:
     """Every host has one and makes the same calls, but only the leader's touches the disk."""
 
-    def __init__(self, plan: Plan, workdir: Path, publish: Publish | None) -> None:
+    def __init__(
+        self, plan: Plan, workdir: Path, publish: Publish | None, more_writers: Sequence[OpenWriter]
+    ) -> None:
         self.best: Best | None = None
         self._plan, self._workdir, self._publish = plan, workdir, publish
         is_leader = hosts.is_leader()
         self._checkpoints = Checkpoints(workdir / CHECKPOINTS_FOLDER) if is_leader else None
-        self._logs: _Logs | None = None
+        self._openers = [writers.json_lines, writers.tensorboard, *more_writers]
+        self._writers: list[Writer] = [functools.partial(writers.log_entry, steps=plan.steps)]
+        self.opened = contextlib.ExitStack()
+        """Leaving it closes the writers, and waits until everything is written."""
+        if self._checkpoints:
+            self.opened.callback(self._checkpoints.close)
 
     def resume(self, shapes: State) -> State | None:
         """Returns the newest intact checkpoint's state on every host, or None at the very start."""
@@ -48,7 +52,8 @@ class Recorder:
                 state, best = restored
                 step = int(state.step)
                 self._publish_if_best(state, best)  # A kill may have come just before it.
-            self._logs = _Logs(self._workdir, step, self._plan.steps)
+            for open_writer in self._openers:
+                self._writers.append(self.opened.enter_context(open_writer(self._workdir, step)))
             return bool(restored), best
 
         was_restored, best = hosts.from_leader(restore)
@@ -65,7 +70,7 @@ class Recorder:
         self,
         step: int,
         scalars: Mapping[str, float],
-        histograms: Mapping[str, Tree],
+        measurements: Measurements,
         scores: dict[str, Any],
         state: State | None,
     ) -> None:
@@ -75,93 +80,21 @@ class Recorder:
             self.best = Best(step, scores)
         if scores and self.best:
             scores = scores | {"best_step": self.best.step}
-        if self._logs and self._checkpoints:
+        if self._checkpoints:
             self._checkpoints.wait(block=False)
-            self._logs.write(step, scalars, scores, jax.device_get(histograms))
+            arrays = jax.device_get(measurements.histograms).items()
+            histograms = {name: x[np.isfinite(x)] for name, x in arrays if np.isfinite(x).any()}
+            images = devices.first_replica(measurements.images)
+            for write in self._writers:
+                write(Entry(step, scalars, scores, histograms, images))
         if state is not None:
             self._save(state)
 
-    def close(self) -> None:
-        """Waits until everything is written."""
-        if self._logs:
-            self._logs.close()
-        if self._checkpoints:
-            self._checkpoints.close()
-
     def _save(self, state: State) -> None:
-        if self._logs and self._checkpoints:
-            self._logs.flush()
+        if self._checkpoints:
             publish = functools.partial(self._publish_if_best, state, self.best)
             self._checkpoints.save(state, self.best, publish)
 
     def _publish_if_best(self, state: State, best: Best | None) -> None:
         if self._publish:
             self._publish(state.weights if best is None or best.step == state.step else None)
-
-
-class _Logs:
-    """metrics.jsonl, TensorBoard's events and the console. Entries after `start` are dropped."""
-
-    def __init__(self, workdir: Path, start: int, steps: int) -> None:
-        from tensorboardX import SummaryWriter  # It imports PyTorch, if that is installed.
-
-        self._path, self._steps = workdir / METRICS_FILE, steps
-        kept = (entry for entry in read_metrics(workdir) if entry["step"] <= start)
-        write_atomic(self._path, b"".join(map(_json_line, kept)))
-        self._events = SummaryWriter(str(workdir), purge_step=start + 1)
-
-    def write(
-        self,
-        step: int,
-        scalars: Mapping[str, float],
-        scores: Mapping[str, Any],
-        histograms: Mapping[str, np.ndarray],
-    ) -> None:
-        """Records one step, with its evaluation if it had one."""
-        entry = {"step": step, **scalars, **scores}
-        # JSON has no NaN.
-        entry = {
-            k: None if isinstance(v, float) and not math.isfinite(v) else v
-            for k, v in entry.items()
-        }
-        with self._path.open("ab") as file:
-            file.write(_json_line(entry))
-
-        for name, value in entry.items():
-            if isinstance(value, int | float) and name != "step":
-                self._events.add_scalar(name, value, step)
-        for name, values in histograms.items():
-            if (finite := values[np.isfinite(values)]).size:
-                self._events.add_histogram(name, finite, step)
-
-        shown = [f"loss {scalars['loss']:.4g}", f"{scalars['images_per_second']:.1f} images/s"]
-        shown += [
-            f"{name} {value:.4f}" for name, value in scores.items() if isinstance(value, float)
-        ]
-        if scalars["skipped_steps"]:
-            shown.append(f"{scalars['skipped_steps']} skipped")
-        log.info("step %d of %d: %s", step, self._steps, ", ".join(shown))
-
-    def flush(self) -> None:
-        """Writes out what TensorBoard still holds."""
-        self._events.flush()
-
-    def close(self) -> None:
-        """Flushes, and ends TensorBoard's thread."""
-        self._events.close()
-
-
-def read_metrics(workdir: Path) -> list[dict[str, Any]]:
-    """Reads metrics.jsonl, without the lines that are damaged or still being written."""
-    path, entries = workdir / METRICS_FILE, []
-    for line in path.read_bytes().split(b"\n")[:-1] if path.exists() else []:
-        with contextlib.suppress(ValueError, RecursionError):
-            # After a power cut, a file can have NULs in the place of its last writes.
-            entry = json.loads(line.rpartition(b"\0")[2])
-            if isinstance(entry, dict) and isinstance(entry.get("step"), int):
-                entries.append(entry)
-    return entries
-
-
-def _json_line(entry: Mapping[str, Any]) -> bytes:
-    return json.dumps(entry).encode() + b"\n"

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int, UInt8
 
-from detect.common import pytrees
+from detect.common import components, pytrees
 from detect.engine import devices
 from detect.engine.plan import Plan
+from detect.errors import UserError
 from detect.structures import Task, Tree, Weights
 
 
@@ -40,6 +41,10 @@ class Measurements(NamedTuple):
 
     scalars: dict[str, Array]
     histograms: dict[str, Array]
+    images: dict[str, UInt8[Array, "height width 3"]]
+    applied: Bool[Array, ""]
+    terms: dict[str, Array]
+    finite: tuple[Bool[Array, " params"], Bool[Array, " stats"]]  # Each gradient and statistic.
 
 
 def _optimizer(
@@ -73,31 +78,41 @@ def example_keys(seed: Array, step: Array | int, positions: Array | np.ndarray) 
 def parallel_step(task: Task, plan: Plan) -> Callable[..., tuple[State, Measurements]]:
     """Returns `train_step` on all devices. It donates the state, and suits a run of any length."""
     step = functools.partial(train_step, task, plan)
-    return devices.parallel(step, donate=(0,), static=(4,), deterministic=plan.deterministic)
+    return devices.parallel(step, donate=(0,), static=(5,), deterministic=plan.deterministic)
 
 
 def train_step(
     task: Task,
     plan: Plan,
     state: State,
+    constants: Tree,
     examples: Tree,
     positions: np.ndarray,
-    learning_rate: Array,
+    learning_rate: Any,
     size: Any,
 ) -> tuple[State, Measurements]:
     """Makes one update, on one device. Examples and positions lead with (micro-batch, example)."""
-    sums, stats, histograms = _accumulate(task, plan, state, examples, positions, size)
+    sums, stats, (histograms, images) = accumulate(
+        task, plan, state, constants, examples, positions, size
+    )
     # Sums are added over all devices and divided once, so the layout cannot change the result.
-    grads, terms, count = devices.sum_over_devices(sums)
+    grads, terms, count, logged = devices.sum_over_devices(sums)
     grads, terms = jax.tree.map(lambda x: x / jnp.maximum(count, 1), (grads, terms))
-    loss, norm = sum(terms.values()), optax.tree.norm(grads)
-    finite = jnp.isfinite(jnp.hstack([loss, norm, *map(jnp.ravel, jax.tree.leaves(stats))])).all()
+    squares = [jnp.square(x).sum() for x in jax.tree.leaves(grads)]
+    loss, norm = sum(terms.values()), jnp.sqrt(sum(squares))
+    finite_stats = jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(stats)], bool)
+    applied = jnp.isfinite(loss) & jnp.isfinite(norm) & finite_stats.all()
     state = devices.cond(
-        finite, lambda old: _applied(plan, old, grads, norm, stats, learning_rate), _skipped, state
+        applied, lambda old: _applied(plan, old, grads, norm, stats, learning_rate), _skipped, state
     )
     scalars = {"loss": loss, **terms, "gradient_norm": norm, "learning_rate": learning_rate}
     scalars["skipped_steps"] = state.skipped
-    return state._replace(step=state.step + 1), Measurements(scalars, histograms)
+    if taken := logged.keys() & scalars.keys():
+        raise UserError(f"The loss logs a scalar as {min(taken)}, which is taken. Rename it.")
+    scalars |= {name: x / plan.batch_size for name, x in logged.items()}
+    finite = jnp.isfinite(jnp.array(squares)), finite_stats
+    measurements = Measurements(scalars, histograms, images, applied, terms, finite)
+    return state._replace(step=state.step + 1), measurements
 
 
 def _applied(
@@ -117,7 +132,7 @@ def _applied(
         decay = jnp.minimum(plan.average_decay, (1 + applied) / (10 + applied))
         frozen = pytrees.mask(params, plan.freeze), pytrees.mask(stats, ())
         average = jax.tree.map(
-            lambda old, new, fixed: old if fixed else new + decay * (old - new),
+            lambda old, new, fixed: old if fixed else _moving_average(old, new, decay),
             average,
             (params, stats),
             frozen,
@@ -126,14 +141,26 @@ def _applied(
     return state._replace(**changes, skipped_in_a_row=jnp.int32(0))
 
 
+def _moving_average(old: Array, new: Array, decay: Array) -> Array:
+    is_count = not jnp.issubdtype(new.dtype, jnp.floating)
+    return new if is_count else (new + decay * (old - new)).astype(new.dtype)
+
+
 def _skipped(state: State) -> State:
     return state._replace(skipped=state.skipped + 1, skipped_in_a_row=state.skipped_in_a_row + 1)
 
 
-def _accumulate(
-    task: Task, plan: Plan, state: State, examples: Tree, positions: np.ndarray, size: Any
-) -> tuple[tuple[Tree, dict[str, Array], Array], Tree, dict[str, Array]]:
-    """Returns this device's summed gradients, loss terms and count; statistics; histograms."""
+def accumulate(
+    task: Task,
+    plan: Plan,
+    state: State,
+    constants: Tree,
+    examples: Tree,
+    positions: np.ndarray,
+    size: Any,
+) -> tuple[Tree, Tree, Tree]:
+    """Returns this device's summed gradients, terms, count and scalars; stats; arrays to log."""
+    loss_of = components.supply(task.loss, constants=constants, ema_weights=state.weights)
     images_seen = jnp.float32(state.step) * plan.batch_size
     frozen = pytrees.mask(state.params, plan.freeze)
 
@@ -141,23 +168,30 @@ def _accumulate(
         params = jax.tree.map(lambda x, fixed: lax.stop_gradient(x) if fixed else x, params, frozen)
         part, part_positions = jax.tree.map(lambda x: x[index], (examples, positions))
         keys = example_keys(state.seed, state.step, part_positions)
-        loss, stats = task.loss(params, stats, part, keys, images_seen, size)
-        terms = {name: term.sum() for name, term in loss.terms.items()}
-        return jnp.asarray(sum(terms.values())), (terms, loss.count.sum(), stats, loss.extras)
+        loss, stats = loss_of(params, stats, part, keys, images_seen, size)
+        terms, scalars = jax.tree.map(jnp.sum, (loss.terms, loss.scalars))
+        arrays = loss.extras, jax.tree.map(lambda x: _as_rgb(x[0]), loss.images)
+        return jnp.asarray(sum(terms.values())), ((terms, loss.count.sum(), scalars), stats, arrays)
 
     def micro_batch(stats: Tree, index: Array | int) -> Tree:
-        grads, (terms, count, stats, extras) = jax.grad(objective, has_aux=True)(
-            state.params, stats, index
-        )
-        return (grads, terms, count), stats, extras
+        grads, (sums, stats, arrays) = jax.grad(objective, has_aux=True)(state.params, stats, index)
+        return (grads, *sums), stats, arrays
 
     if plan.micro_batches == 1:
         return micro_batch(state.stats, 0)
 
     def add_next(carry: Tree, index: Array) -> Tree:
-        sums, stats, extras = micro_batch(carry[1], index)
-        return (optax.tree.add(carry[0], sums), stats), extras
+        sums, stats, arrays = micro_batch(carry[1], index)
+        return (optax.tree.add(carry[0], sums), stats), arrays
 
     zeros = optax.tree.zeros_like(jax.eval_shape(micro_batch, state.stats, 0)[0])
-    (sums, stats), extras = lax.scan(add_next, (zeros, state.stats), jnp.arange(plan.micro_batches))
-    return sums, stats, extras
+    indices = jnp.arange(plan.micro_batches)
+    (sums, stats), (histograms, images) = lax.scan(add_next, (zeros, state.stats), indices)
+    return sums, stats, (histograms, jax.tree.map(lambda x: x[0], images))
+
+
+def _as_rgb(image: Array) -> UInt8[Array, "height width 3"]:
+    if image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)):
+        raise UserError(f"The loss logs an image of shape {image.shape}. It must be grey or RGB.")
+    pixels = jnp.atleast_3d(image).round().clip(0, 255).astype(jnp.uint8)
+    return jnp.broadcast_to(pixels, (*image.shape[:2], 3))

@@ -2,7 +2,6 @@
 
 import functools
 import time
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -11,14 +10,11 @@ import jax
 import numpy as np
 
 from detect.common.concurrency import CORES, prefetch_map
-from detect.common.progress import log
 from detect.engine import devices
 from detect.engine.plan import Plan
 from detect.engine.step import Measurements, State
 from detect.structures import Task, Tree
 
-STEPS_IN_FLIGHT = 3
-"""The host runs this far ahead of the device: enough to keep it busy, and no more."""
 SIZES_LOOKED_AHEAD = 1000
 SCHEDULE_BLOCK = 4096
 
@@ -32,10 +28,11 @@ class Stepper:
         self.positions = devices.local_positions(plan.batch_size, plan.micro_batches)
         self._task, self._step, self._batch_size = task, step, plan.batch_size
         placed, learning_rates = devices.shard(self.positions), _learning_rates(plan)
+        constants = devices.replicate(jax.device_get(task.constants))
 
         def batch(index: int) -> Tree:
             examples = devices.shard(task.batch(index, self.positions))
-            return examples, placed, devices.shard(learning_rates(index))
+            return constants, examples, placed, devices.shard(learning_rates(index))
 
         def compile_for(size: Any) -> None:
             devices.compile_ahead(step, devices.replica_shapes(shapes), *batch(steps.start), size)
@@ -44,8 +41,6 @@ class Stepper:
         sizes = dict.fromkeys(map(task.size, [*steps[:SIZES_LOOKED_AHEAD], *steps[-1:]]))
         self._compiling = {size: self._compiler.submit(compile_for, size) for size in sizes}
         self._batches = prefetch_map(batch, steps, workers=2, depth=4)
-        self._in_flight: deque[tuple[int, jax.Array]] = deque(maxlen=STEPS_IN_FLIGHT)
-        self._has_warned = False
         self.restart_clock()
 
     def advance(self, state: State, index: int) -> tuple[State, Measurements]:
@@ -56,16 +51,8 @@ class Stepper:
         batch = next(self._batches)
         self._waited += time.perf_counter() - asked
         state, measurements = self._step(state, *batch, size)
-        self._in_flight.append((index, measurements.scalars["skipped_steps"]))
-        self.note_skips(*self._in_flight[0])  # This waits for the oldest step in flight.
         self._steps += 1
         return state, measurements
-
-    def note_skips(self, index: int, skipped: jax.Array) -> None:
-        """Warns once, as soon as a step is known to have been skipped."""
-        if np.asarray(skipped.addressable_data(0)).item() and not self._has_warned:
-            log.warning("By step %d, a step was not finite and was skipped.", index + 1)
-            self._has_warned = True
 
     def restart_clock(self) -> None:
         self._began, self._waited, self._steps = time.perf_counter(), 0.0, 0

@@ -89,8 +89,9 @@ class Pipeline(NamedTuple):
         return self._keep_chosen(*candidates) if self.chosen else candidates
 
     def suppress(self, candidates: Candidates) -> Detections:
-        """Applies non-maximum suppression."""
-        return jax.vmap(lambda *one: ops.nms(*one, **self.nms))(*candidates)
+        """Applies non-maximum suppression, or what the model has in its place."""
+        postprocess = self.model.postprocess or ops.nms
+        return jax.vmap(lambda *one: postprocess(*one, **self.nms))(*candidates)
 
     def detect(self, weights: Weights, images: UInt8[Array, "n h w 3"]) -> Detections:
         """Runs all three steps on the device."""

@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from detect.common import components
 from detect.errors import UserError
 from detect.interop import hub, timm
 from detect.interop.state_dicts import read_state_dict
 from detect.interop.timm import Arrays
+from detect.nets.state import stored_path
 
 
 class FinetuneDefaults(NamedTuple):
@@ -35,10 +37,11 @@ class DarknetWeights(NamedTuple):
 
 
 class Backbone(NamedTuple):
-    """What is known about a backbone beyond its Flax module.
+    """What is known about a backbone beyond its Flax module. An instance can decorate the module.
 
     Attributes:
-        hub_repository: The Hugging Face repository with its usual weights.
+        hub_repository: The Hugging Face repository with its usual weights. Keys of the
+            backbone's config fill its fields, as in `timm/resnet{depth}.a1_in1k`.
         convert: (a PyTorch state dict, the backbone's config) -> its variables by path, or None
             if the state dict is of another architecture.
         darknet_weights: Its published darknet file.
@@ -56,11 +59,17 @@ class Backbone(NamedTuple):
     parts: Mapping[str, str] = {}
     extends: str | None = None
 
+    def __call__[Module: Callable[..., Any]](self, module: Module) -> Module:
+        module.backbone_record = self  # type: ignore[attr-defined]
+        return module
+
 
 # The largest feature maps cost a CPU most, and need to change least.
 _RESNET_FINETUNE = FinetuneDefaults(frozen_on_cpu=("backbone/stem*", "backbone/stage1_*"))
 _DETR_FROZEN = (*_RESNET_FINETUNE.frozen_on_cpu, "backbone/*_norm")
 _FUSED_FROZEN = (*_DETR_FROZEN, "backbone/vit/stem*", "backbone/vit/block[1-6]")
+# A higher learning rate harms DINOv2, and training half of it doubles a step's cost.
+_VIT_FINETUNE = FinetuneDefaults(0.015, ("backbone",), ("backbone/stem*", "backbone/block[1-6]"))
 
 BACKBONES = {
     "detect.nets:VGG16": Backbone("timm/vgg16.tv_in1k", timm.convert_vgg16),
@@ -70,6 +79,21 @@ BACKBONES = {
     "detect.nets:ResNet50": Backbone(
         "timm/resnet50.a1_in1k", timm.convert_resnet, finetune=_RESNET_FINETUNE
     ),
+    "detect.nets:ResNet": Backbone(
+        "timm/resnet{depth}.a1_in1k", timm.convert_resnet, finetune=_RESNET_FINETUNE
+    ),
+    "detect.nets:ConvNeXt": Backbone(
+        "timm/convnext_{size}.fb_in1k",
+        timm.convert_convnext,
+        cost=2.4,
+        finetune=_RESNET_FINETUNE._replace(learning_rate_factor=0.05),
+    ),
+    "detect.nets:ViT": Backbone(
+        "timm/vit_{size}_patch16_224.augreg_in21k_ft_in1k",
+        timm.convert_vit,
+        cost=2.4,
+        finetune=_VIT_FINETUNE,
+    ),
     "detect.nets:DetrResNet50": Backbone(
         "facebook/detr-resnet-50",
         timm.convert_detr,
@@ -78,10 +102,9 @@ BACKBONES = {
     ),
     "detect.nets:DINOv2": Backbone(
         "timm/vit_small_patch14_dinov2.lvd142m",
-        timm.convert_dinov2,
+        timm.convert_vit,
         cost=2.4,
-        # A higher learning rate harms it, and training half of it doubles a step's cost.
-        finetune=FinetuneDefaults(0.015, ("backbone",), ("backbone/stem*", "backbone/block[1-6]")),
+        finetune=_VIT_FINETUNE,
     ),
     "detect.nets:DetrDINOv2": Backbone(
         "facebook/detr-resnet-50",
@@ -104,7 +127,15 @@ BACKBONES = {
 
 def backbone_of(spec: Mapping[str, Any]) -> Backbone:
     """Returns the record of a model's backbone, or the defaults for one that has no record."""
-    return BACKBONES.get(spec.get("backbone", {}).get("fn"), Backbone())
+    config = spec.get("backbone")
+    if not (isinstance(config, Mapping) and "fn" in config):
+        return Backbone()
+    own = getattr(components.lookup(config["fn"]), "backbone_record", Backbone())
+    record = BACKBONES.get(config["fn"], own)
+    if not record.hub_repository:
+        return record
+    keys = components.defaults(config["fn"]) | dict(config)
+    return record._replace(hub_repository=record.hub_repository.format_map(keys))
 
 
 def fetch_backbone(spec: Mapping[str, Any]) -> Arrays:
@@ -119,9 +150,12 @@ def fetch_backbone(spec: Mapping[str, Any]) -> Arrays:
 
 
 def read_backbone(path: Path, config: Mapping[str, Any]) -> Arrays:
-    """Reads a PyTorch file with the first converter that recognises its tensors' names."""
+    """Reads a PyTorch file with the backbone's own converter, or the first that recognises it."""
     state = read_state_dict(path)
-    for backbone in BACKBONES.values():
+    for backbone in (backbone_of({"backbone": config}), *BACKBONES.values()):
         if backbone.convert and (arrays := backbone.convert(state, config)):
-            return arrays
-    raise UserError(f"{path} does not hold a VGG-16, ResNet, DETR or DINOv2 from PyTorch.")
+            return {stored_path(name): array for name, array in arrays.items()}
+    raise UserError(
+        f"{path} does not hold a VGG-16, ResNet, ConvNeXt, plain ViT, DETR or DINOv2 from PyTorch. "
+        "Any other backbone needs a converter: see docs/research.md."
+    )

@@ -76,6 +76,8 @@ def export(
     else:
         from detect.interop import onnx
 
+        if pipeline.model.postprocess and not options.nms:
+            raise UserError("This model has its own postprocess, and no NMS. Leave out --no-nms.")
         if splits:  # Scoring takes minutes.
             Manifest(path.parent, kind).require_free(path.name)
         if options.nms and (pipeline.nms["max_detections"] or np.inf) > onnx.MAX_DETECTIONS:
@@ -117,9 +119,13 @@ def _verified(
     def compare(content: bytes, pipeline: Pipeline) -> int:
         """Raises unless all detections agree, and returns how many there are."""
         actual = run(content, images)
-        expected = jax.device_get(jax.jit(lambda x: pipeline.suppress(x))(candidates))
-        for of_image in pytrees.unstack([actual, expected, candidates]):
-            if difference := next(differences(*of_image, **pipeline.nms), None):
+        allowed, nms = candidates, pipeline.nms
+        if pipeline.model.postprocess:  # Its results are any that it gives with more room.
+            roomy = pipeline.with_nms(max_detections=2 * actual.labels.shape[1])
+            allowed = _suppressed(roomy, candidates)
+            nms = nms | {"iou_threshold": 1.0, "max_candidates": None}
+        for of_image in pytrees.unstack([actual, _suppressed(pipeline, candidates), allowed]):
+            if difference := next(differences(*of_image, **nms), None):
                 raise ExportMismatch(difference)
         return int(np.sum(actual.labels >= 0))
 
@@ -130,6 +136,10 @@ def _verified(
         if not compare(serialise(unfiltered, weights), unfiltered):
             raise ExportMismatch("it finds nothing, even with no threshold")
     return content
+
+
+def _suppressed(pipeline: Pipeline, candidates: Any) -> Detections:
+    return jax.device_get(jax.jit(lambda x: pipeline.suppress(x))(candidates))
 
 
 def _darknet_files(saved: SavedModel, pipeline: Pipeline, out: Path) -> dict[Path, bytes]:

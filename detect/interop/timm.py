@@ -1,12 +1,13 @@
 """Pretrained backbones from timm's and torchvision's safetensors files."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from detect.nets.vit import PATCH, POSITIONS
+from detect.nets.vit import PATCH
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -15,9 +16,9 @@ VGG_CONVOLUTIONS = {
     for stage, indices in enumerate([(0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28)], 1)
     for layer, index in enumerate(indices, 1)
 }
-TOKENS = 1 + POSITIONS**2
-"""DINOv2's number of position embeddings. It tells it from ViTs with the same tensor names."""
-DINOV2_LAYERS = {
+CONVNEXT_LAYERS = {"conv_dw": "depthwise", "mlp.fc1": "mlp_in", "mlp.fc2": "mlp_out"}
+VIT_STEM = ("cls_token", "pos_embed", "patch_embed.proj", "norm")
+VIT_LAYERS = {
     "attention_norm": "norm1",
     "qkv": "attn.qkv",
     "attention_out": "attn.proj",
@@ -92,25 +93,58 @@ def convert_detr(state: Arrays, config: Mapping[str, Any]) -> Arrays | None:
     return convert_resnet(resnet, config)
 
 
-def convert_dinov2(state: Arrays, config: Mapping[str, Any]) -> Arrays | None:
-    """Converts a DINOv2, and resamples its patch embedding from 14 to 16 pixels."""
-    if "blocks.0.ls1.gamma" not in state or np.shape(state.get("pos_embed", ()))[1:2] != (TOKENS,):
+def convert_convnext(state: Arrays, config: Mapping[str, Any]) -> Arrays | None:
+    """Converts a ConvNeXt of the first version."""
+    if "stages.0.blocks.0.gamma" not in state or "stem.1.weight" not in state:
+        return None
+    arrays: dict[str, np.ndarray] = {}
+    for key, array in state.items():
+        theirs, _, variable = key.rpartition(".")
+        if not (ours := _convnext_layer(theirs)) or variable == "bias":
+            continue
+        if variable == "gamma":
+            arrays[f"params/backbone/{ours}/gain"] = array
+        elif array.ndim == 4:
+            arrays |= _convolution(ours, array, state[f"{theirs}.bias"])
+        else:
+            arrays |= dense_or_norm(state, f"params/backbone/{ours}", theirs)
+    return arrays
+
+
+def _convnext_layer(theirs: str) -> str | None:
+    if match := re.fullmatch(r"stages\.(\d)\.blocks\.(\d+)\.?(.*)", theirs):
+        block = f"stage{int(match[1]) + 1}_{int(match[2]) + 1}"
+        return f"{block}/{CONVNEXT_LAYERS.get(match[3], match[3])}".rstrip("/")
+    if match := re.fullmatch(r"stages\.(\d)\.downsample\.([01])", theirs):
+        return f"stage{int(match[1]) + 1}_{('norm', 'down')[int(match[2])]}"
+    return {"stem.0": "stem", "stem.1": "stem_norm"}.get(theirs)
+
+
+def convert_vit(state: Arrays, config: Mapping[str, Any]) -> Arrays | None:
+    """Converts a plain ViT or a DINOv2, and resamples its patch embedding to 16 pixels."""
+    # A variant has further tensors, such as registers, or no position for its class token.
+    layers = {re.sub(r"^blocks\.\d+\.|\.(weight|bias|gamma)$", "", key) for key in state}
+    if layers - {"ls1", "ls2", "head", "mask_token"} != {*VIT_STEM, *VIT_LAYERS.values()}:
         return None
     kernel, positions = state["patch_embed.proj.weight"], state["pos_embed"][0]
-    # With this, a patch of 16 pixels is read as if it had been shrunk to the 14 of the weights.
+    side = math.isqrt(len(positions) - 1)
+    if side**2 != len(positions) - 1:
+        return None
+    # With this, a patch of 16 pixels is read as if it had been resized to that of the weights.
     shrink = _area_weights(PATCH, kernel.shape[-1])
     kernel = np.einsum("fcyx,yi,xj->ijcf", kernel, shrink, shrink, optimize=True)
     arrays = dense_or_norm(state, "norm", "norm") | {
         "stem/kernel": kernel.reshape(-1, kernel.shape[-1]),
         "stem/bias": state["patch_embed.proj.bias"],
         "stem_token": state["cls_token"][0, 0] + positions[0],
-        "stem_positions": positions[1:].reshape(POSITIONS, POSITIONS, -1),
+        "stem_positions": positions[1:].reshape(side, side, -1),
     }
-    for block in range(sum(key.endswith("ls1.gamma") for key in state)):
+    for block in range(sum(key.endswith("qkv.weight") for key in state)):
         ours, theirs = f"block{block + 1}", f"blocks.{block}"
-        arrays[f"{ours}/attention_gain"] = state[f"{theirs}.ls1.gamma"]
-        arrays[f"{ours}/mlp_gain"] = state[f"{theirs}.ls2.gamma"]
-        for name, their_name in DINOV2_LAYERS.items():
+        if "ls1" in layers:
+            arrays[f"{ours}/attention_gain"] = state[f"{theirs}.ls1.gamma"]
+            arrays[f"{ours}/mlp_gain"] = state[f"{theirs}.ls2.gamma"]
+        for name, their_name in VIT_LAYERS.items():
             arrays |= dense_or_norm(state, f"{ours}/{name}", f"{theirs}.{their_name}")
     return {f"params/backbone/{path}": array for path, array in arrays.items()}
 

@@ -2,7 +2,7 @@
 
 from detect.losses.aligned import aligned_loss
 from detect.losses.classification import classification_loss
-from detect.losses.entropy import cross_entropy, focal_loss
+from detect.losses.entropy import cross_entropy, focal_loss, quality_focal_loss
 from detect.losses.iou import iou_loss
 from detect.losses.reduction import total
 from detect.losses.sets import set_loss
@@ -20,6 +20,7 @@ __all__ = [
     "cross_entropy",
     "focal_loss",
     "iou_loss",
+    "quality_focal_loss",
     "set_loss",
     "ssd_loss",
     "total",

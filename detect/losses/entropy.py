@@ -25,3 +25,15 @@ def focal_loss(
     margin = jnp.where(labels, logits, -logits)
     focus = jnp.exp(gamma * jax.nn.log_sigmoid(-margin))
     return -jnp.where(labels, alpha, 1 - alpha) * focus * jax.nn.log_sigmoid(margin)
+
+
+def quality_focal_loss(
+    logits: Float[Array, "..."], quality: ArrayLike, *, beta: float = 2.0
+) -> Float[Array, "..."]:
+    """Computes the elementwise quality focal loss (Li et al., 2020) for targets from 0 to 1.
+
+    It is the binary cross-entropy with `quality`, times |quality - sigmoid(logits)|^beta.
+    """
+    gap = jnp.abs(quality - jax.nn.sigmoid(logits))
+    # For a beta under 1, the power's gradient at 0 would be infinite.
+    return jnp.maximum(gap, 1e-12) ** beta * (jax.nn.softplus(logits) - quality * logits)

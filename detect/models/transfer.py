@@ -104,7 +104,8 @@ def _match_variables(
             if pretrained.partial or (name.startswith(("neck/", "head/")) and not has_head):
                 continue
             raise _mismatch(pretrained, f"it has no {name}")
-        array = taken[path] = np.asarray(pretrained.arrays[path], np.float32)
+        array = np.asarray(pretrained.arrays[path])
+        array = taken[path] = array if array.dtype.kind in "biu" else np.asarray(array, np.float32)
         if name in model.class_outputs and name in pretrained.class_outputs:
             ours = _entries(model.class_outputs[name], classes)
             theirs = _entries(pretrained.class_outputs[name], pretrained.classes)

@@ -132,7 +132,7 @@ class BatchNorm(nn.Module):
         if training and not self.is_initializing():
             x32, axes = x.astype(jnp.float32), tuple(range(x.ndim - 1))
             moments = jnp.stack([x32.mean(axes), jnp.square(x32).mean(axes)])
-            mean, mean_square = _mean_over_devices(moments)
+            mean, mean_square = mean_over_devices(moments)
             variance = jnp.maximum(mean_square - jnp.square(mean), 0)
             running_mean.value += (1 - self.momentum) * (mean - running_mean.value)
             running_variance.value += (1 - self.momentum) * (variance - running_variance.value)
@@ -141,10 +141,11 @@ class BatchNorm(nn.Module):
         return Affine(gain, bias - mean * gain)
 
 
-def _mean_over_devices(x: Array) -> Array:
+def mean_over_devices(x: Array) -> Array:
+    """Averages over the devices of the training step. Anywhere else it changes nothing."""
     try:
         return lax.pmean(x, DEVICE_AXIS)
-    except NameError:  # The axis is unbound: this is a call outside the training step.
+    except NameError:  # The axis is unbound.
         return x
 
 

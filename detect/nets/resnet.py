@@ -1,11 +1,11 @@
 """ResNets (He et al., 2016) as backbones, with the architecture of torchvision and timm."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import flax.linen as nn
 from jaxtyping import Array
 
+from detect.errors import UserError
 from detect.nets.layers import (
     IMAGENET_MEAN,
     IMAGENET_STD,
@@ -16,6 +16,17 @@ from detect.nets.layers import (
     standardise,
 )
 from detect.nets.pooling import max_pool
+
+BLOCKS = {
+    18: (2, 2, 2, 2),
+    26: (2, 2, 2, 2),
+    34: (3, 4, 6, 3),
+    50: (3, 4, 6, 3),
+    101: (3, 4, 23, 3),
+    152: (3, 8, 36, 3),
+    200: (3, 24, 36, 3),
+}
+"""Those of each stage, by the network's depth."""
 
 
 class _Block(nn.Module):
@@ -43,38 +54,44 @@ class _Block(nn.Module):
 
 
 class _ResNet(nn.Module):
-    DEPTHS: ClassVar[Sequence[int]]
-    BOTTLENECK: ClassVar[bool]
-
     mean: Sequence[float] = IMAGENET_MEAN
     std: Sequence[float] = IMAGENET_STD
 
     @nn.compact
     def __call__(self, images: FeatureMap, keys: Array | None = None) -> FeatureMaps:
+        if self.depth not in BLOCKS:
+            raise UserError(f"A ResNet's depth is one of {list(BLOCKS)}, and not {self.depth}.")
+        bottleneck = self.depth == 3 * sum(BLOCKS[self.depth]) + 2
         x = standardise(images, self.mean, self.std)
         x = conv(x, 64, 7, stride=2, use_bias=False, name="stem")
         normalise = BatchNorm(name="stem_norm")(x)
         x = nn.relu(normalise.pooled(x, lambda x: max_pool(x, 3, 2, (1, 1))))
         features = {}
-        for stage, depth in enumerate(self.DEPTHS):
+        for stage, depth in enumerate(BLOCKS[self.depth]):
             for block in range(depth):
                 stride = 2 if stage > 0 and block == 0 else 1
                 name = f"stage{stage + 1}_{block + 1}"
-                x = _Block(64 * 2**stage, stride, self.BOTTLENECK, name=name)(x)
+                x = _Block(64 * 2**stage, stride, bottleneck, name=name)(x)
             features[4 * 2**stage] = x
         return features
 
 
-class ResNet18(_ResNet):
+class ResNet(_ResNet):
     """Returns feature maps at strides 4 to 32. `mean` and `std` standardise RGB in 0 to 255."""
 
-    DEPTHS, BOTTLENECK = (2, 2, 2, 2), False
+    depth: int = 34
+
+
+class ResNet18(_ResNet):
+    """`ResNet` at a depth of 18."""
+
+    depth = 18
 
 
 class ResNet50(_ResNet):
-    """Returns feature maps at strides 4 to 32. `mean` and `std` standardise RGB in 0 to 255."""
+    """`ResNet` at a depth of 50."""
 
-    DEPTHS, BOTTLENECK = (3, 4, 6, 3), True
+    depth = 50
 
 
 class DetrResNet50(ResNet50):

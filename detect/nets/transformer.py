@@ -30,6 +30,11 @@ def _dot(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
     return product(x, kernel)
 
 
+def dense(x: Array, units: int, dtype: jnp.dtype, name: str) -> Array:
+    """Applies a dense layer by the fastest product."""
+    return nn.Dense(units, dtype=dtype, dot_general=_dot, name=name)(x)
+
+
 class Block(nn.Module):
     """Attention and an MLP. Residual sums and norms are in float32, and products in `dtype`.
 
@@ -55,17 +60,17 @@ class Block(nn.Module):
     def __call__(self, x: Tokens) -> Tokens:
         width = x.shape[-1]
 
-        def dense(x: Tokens, units: int, name: str) -> Tokens:
-            return nn.Dense(units, dtype=self.dtype, dot_general=_dot, name=name)(x)
+        def linear(x: Tokens, units: int, name: str) -> Tokens:
+            return dense(x, units, self.dtype, name)
 
         def scaled(y: Tokens, name: str) -> Tokens:
             init = nn.initializers.constant(0.1)
             return self.param(name, init, (width,)) * y if self.layer_scale else y
 
-        y = dense(nn.LayerNorm(self.epsilon, name="attention_norm")(x), 3 * width, "qkv")
-        x += scaled(dense(self._attend(y), width, "attention_out"), "attention_gain")
-        y = dense(nn.LayerNorm(self.epsilon, name="mlp_norm")(x), self.mlp_width, "mlp_in")
-        return x + scaled(dense(ACTIVATIONS[self.activation](y), width, "mlp_out"), "mlp_gain")
+        y = linear(nn.LayerNorm(self.epsilon, name="attention_norm")(x), 3 * width, "qkv")
+        x += scaled(linear(self._attend(y), width, "attention_out"), "attention_gain")
+        y = linear(nn.LayerNorm(self.epsilon, name="mlp_norm")(x), self.mlp_width, "mlp_in")
+        return x + scaled(linear(ACTIVATIONS[self.activation](y), width, "mlp_out"), "mlp_gain")
 
     def _attend(self, qkv: Float[Array, "n tokens 3*width"]) -> Tokens:
         n, length, _ = qkv.shape

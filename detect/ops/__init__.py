@@ -24,6 +24,7 @@ from detect.ops.folding import reorg, space_to_depth
 from detect.ops.grids import assign_yolov1, assign_yolov2, decode_yolov1, decode_yolov2
 from detect.ops.kmeans import kmeans_anchors, mean_iou
 from detect.ops.matching import (
+    match_atss,
     match_best,
     match_bipartite,
     match_hungarian,
@@ -35,6 +36,7 @@ from detect.ops.mosaic import crop_augment
 from detect.ops.priors import join_levels, prior_box, ssd_priors
 from detect.ops.resample import reframe, warp
 from detect.ops.sampling import sample_boxes
+from detect.ops.selection import soft_nms, top_detections
 from detect.ops.suppression import nms
 from detect.ops.wordtree import (
     WordTree,
@@ -70,6 +72,7 @@ __all__ = [
     "iou",
     "join_levels",
     "kmeans_anchors",
+    "match_atss",
     "match_best",
     "match_bipartite",
     "match_hungarian",
@@ -85,11 +88,13 @@ __all__ = [
     "reorg",
     "sample_boxes",
     "shape_iou",
+    "soft_nms",
     "space_to_depth",
     "ssd_augment",
     "ssd_priors",
     "to_centres",
     "to_corners",
+    "top_detections",
     "two_hot",
     "warp",
 ]

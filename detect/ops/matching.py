@@ -4,7 +4,10 @@ A matcher takes (priors, boxes, mask), with `mask` False on padding, and returns
 index and whether the prior is positive. The index of a negative prior is meaningless.
 """
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
@@ -82,6 +85,43 @@ def match_nearest(
     scores = scores.at[jnp.arange(len(boxes))[:, None], top_priors].set(top_diou)
     scores = jnp.where(mask[:, None], scores, -jnp.inf)
     return scores.argmax(axis=0), scores.max(axis=0) > -jnp.inf
+
+
+def match_atss(
+    priors: Float[Array, "priors 4"],
+    boxes: Float[Array, "boxes 4"],
+    mask: Bool[Array, " boxes"],
+    *,
+    level_sizes: Sequence[int] = (),
+    count: int = 9,
+    aspect_ratio: float = 1.0,
+) -> Match:
+    """Matches by a threshold that adapts to each box (ATSS, Zhang et al., 2020).
+
+    A box's candidates are the `count` priors of each level whose centres are nearest to its own.
+    It takes those whose centres it holds, and whose IoU reaches the mean plus the sample standard
+    deviation of all of theirs. A contested prior goes to the box that it overlaps most.
+
+    `level_sizes` has the number of priors in each level, and by default all are in one.
+    `aspect_ratio` is the input's width over its height, so that distances are as in pixels.
+    """
+    if level_sizes and sum(level_sizes) != len(priors):
+        raise ValueError(f"The levels have {sum(level_sizes)} priors, but there are {len(priors)}.")
+    boxes, centres = jnp.asarray(boxes), to_centres(priors[:, :4])[:, :2]
+    offsets = (centres - to_centres(boxes)[:, None, :2]) * np.array([aspect_ratio, 1], np.float32)
+    nearness, starts = -jnp.square(offsets).sum(axis=-1), np.cumsum([0, *level_sizes[:-1]])
+    levels = zip(starts, jnp.split(nearness, starts[1:], axis=1), strict=True)
+    candidates = jnp.hstack([at + lax.top_k(x, min(count, x.shape[1]))[1] for at, x in levels])
+
+    overlap, rows = _overlap(priors, boxes, mask), jnp.arange(len(boxes))[:, None]
+    of_candidates = overlap[rows, candidates]
+    spread = of_candidates.std(axis=1, ddof=min(1, candidates.shape[1] - 1))
+    # Rounding must not lift the mean of equal IoUs above them.
+    threshold = of_candidates.mean(axis=1) + spread - 1e-6
+    inside = ((centres > boxes[:, None, :2]) & (centres < boxes[:, None, 2:])).all(axis=-1)
+    chosen = jnp.zeros_like(inside).at[rows, candidates].set(of_candidates >= threshold[:, None])
+    chosen &= inside & mask[:, None]
+    return jnp.where(chosen, overlap, -1).argmax(axis=0), chosen.any(axis=0)
 
 
 def _overlap(priors: Array, boxes: Array, mask: Array) -> Float[Array, "boxes priors"]:

@@ -155,5 +155,6 @@ def _config(
 
 def _is_repeatable(config: Config, spec: Spec) -> bool:
     """Whether a recipe is quick, and starts from weights that know nothing of the labels."""
-    is_fresh = not config["init"] and config["pretrained"] in KEYWORDS
+    others = config["init"] or config["teacher"] or config["task"]
+    is_fresh = not others and config["pretrained"] in KEYWORDS
     return is_fresh and family_of(spec).stores_features

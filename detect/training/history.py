@@ -1,15 +1,17 @@
 """Which images a model has been trained on, in its own run and in those that it started from."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
 
 from detect import assemble
-from detect.assemble import Config, RunData
+from detect.assemble import Config, RunData, objective
 from detect.common.progress import log
 from detect.data.duplicates import Fingerprints
 from detect.data.holdout import Selection, select
 from detect.errors import UserError
+from detect.interop import named
 from detect.models import store
 from detect.models.spec import Spec
 from detect.training.record import fingerprint
@@ -64,8 +66,10 @@ def choose_images(
     return selection, training if seen is None else training.join(seen)
 
 
-def of_start(start: assemble.Start | None) -> Fingerprints | None:
-    """Returns what the model that a run starts from was trained on, if that is known."""
-    if not (start and start.path and start.path.is_dir()):
-        return None
-    return trained_on(start.path, start.model.spec)
+def inherited(config: Config, start: assemble.Start | None) -> Fingerprints | None:
+    """Returns what a run's starting model and its teacher were trained on, if that is known."""
+    models = [(start.path, start.model.spec)] if start and start.path else []
+    if not named.is_name(config["teacher"] or "") and (teacher := objective.load_teacher(config)):
+        models.append((RunDirectory.for_reading(config["teacher"]).path, teacher.spec))
+    known = [seen for path, spec in models if path.is_dir() and (seen := trained_on(path, spec))]
+    return functools.reduce(Fingerprints.join, known) if known else None

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from detect.assemble.config import Config, flatten
-from detect.assemble.task import augment_batch
+from detect.assemble.objective import augment_batch
 from detect.common import gcs, pytrees
 from detect.common.files import refusing_damage
 from detect.data import Results, Samples

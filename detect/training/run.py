@@ -1,6 +1,7 @@
 """Runs one training from its request to its final scores, on one host or many."""
 
 import functools
+import shlex
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,23 +19,28 @@ from detect.data.holdout import Selection
 from detect.engine import devices, hosts, signals
 from detect.engine.loop import explaining_memory, fit
 from detect.engine.step import new_weights, parallel_step
+from detect.engine.writers import Writer
+from detect.errors import Diverged
 from detect.inference.evaluator import Evaluator
 from detect.models import build, store
 from detect.models.spec import variable_shapes
 from detect.structures import Weights
-from detect.training import history, report, sources, timing
+from detect.training import history, report, sources, timing, trackers
 from detect.training.record import RunRecord, environment, fingerprint
 from detect.training.resume import Request, config_to_resume
 from detect.training.workdir import RunDirectory
 
 
-def train(request: Request, run: RunDirectory) -> tuple[Config, dict[str, Any]]:
+def train(
+    request: Request, run: RunDirectory, callback: Writer | None = None
+) -> tuple[Config, dict[str, Any]]:
     """Starts, resumes or extends a run. Returns its resolved config and its final scores."""
     signals.stop_if_terminated()
     began = time.perf_counter()
     requested, section = request.config, request.config["train"]
     with hosts.together():
         devices.announce(devices.compute_dtype(section["precision"]), section["platform"])
+        trackers.check(requested)
         given = assemble.read_data(requested)
     shared = flatten(requested | {"dataset": fingerprint(given)})
     hosts.require_agreement({k: v for k, v in shared.items() if not properties(k).is_path})
@@ -54,7 +60,7 @@ def train(request: Request, run: RunDirectory) -> tuple[Config, dict[str, Any]]:
             elif selection := run.read_selection(fingerprint(given)):
                 return selection
             continues = assemble.continues_model(requested, start)
-            seen = history.of_start(start)
+            seen = history.inherited(requested, start)
             selection, trained_on = history.choose_images(requested, given, seen, continues)
             return selection
 
@@ -105,7 +111,11 @@ def train(request: Request, run: RunDirectory) -> tuple[Config, dict[str, Any]]:
                 task, plan = task_of(config), assemble.build_plan(config, competes)
             hosts.from_leader(begin)
             publish = functools.partial(run.publish, config["model"])
-            best = fit(task, plan, run.path, publish, compiled)
+            writers = trackers.writers(run, config, callback)
+            try:
+                best = fit(task, plan, run.path, publish, compiled, writers)
+            except Diverged as error:
+                raise Diverged(f"{error} {_replay_advice(run, config)}") from None
         if best and best.step == 0:
             log.warning("No step beat the starting model on validation, so that is the model.")
         elif best:
@@ -119,6 +129,12 @@ def train(request: Request, run: RunDirectory) -> tuple[Config, dict[str, Any]]:
             return run.finish(plan.steps, scores)
 
         return config, hosts.from_leader(finish)
+
+
+def _replay_advice(run: RunDirectory, config: Config) -> str:
+    trust = [f"--trust={module}" for module in components.untrusted_modules(config)]
+    command = shlex.join(["detect", "replay", str(run.location), *trust])
+    return f"To find the line that makes the NaN, run: {command}"
 
 
 def _recover(run: RunDirectory, config: Config) -> dict[str, Any] | None:

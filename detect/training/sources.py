@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from detect.assemble import Config
+from detect.assemble import Config, objective
 from detect.common import components
 
 LIBRARIES = {"detect", "jax", "flax", "optax"}
@@ -21,9 +21,11 @@ def checksums(config: Config) -> dict[str, str]:
     """Returns a checksum of each of the user's definitions that the config's functions reach.
 
     Comments, layout and the rest of a module do not count, so its `get_config` may still change.
+    A teacher has one too.
     """
-    definitions = _definitions(config)
-    return {name: hashlib.sha256(text.encode()).hexdigest()[:12] for name, text in definitions}
+    definitions, teacher = _definitions(config), objective.teacher_checksum(config)
+    own = {name: hashlib.sha256(text.encode()).hexdigest()[:12] for name, text in definitions}
+    return own | {"teacher": teacher} if teacher else own
 
 
 def module_files(config: Config) -> dict[str, bytes]:
@@ -94,4 +96,10 @@ def _is_users(value: Any) -> bool:
     file = getattr(sys.modules.get(name), "__file__", None)
     if file is None or name.partition(".")[0] in LIBRARIES:
         return name == "__main__"
-    return not any(Path(file).is_relative_to(folder) for folder in INSTALLED)
+    return is_own_file(file)
+
+
+def is_own_file(file: str) -> bool:
+    """Whether a file is none of Python's, of an installed library's or of this package's."""
+    folders = (*INSTALLED, Path(sysconfig.get_path("scripts")), Path(__file__).parents[1])
+    return Path(file).exists() and not any(map(Path(file).is_relative_to, folders))

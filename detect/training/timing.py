@@ -35,7 +35,8 @@ def seconds_per_step(
     positions = devices.local_positions(plan.batch_size, plan.micro_batches)
     sizes = training_sizes(config)
     no_learning = np.zeros(len(positions), np.float32)
-    arguments = devices.shard((task.batch(0, positions), positions, no_learning))
+    constants = devices.replicate(jax.device_get(task.constants))
+    arguments = constants, *devices.shard((task.batch(0, positions), positions, no_learning))
     state = devices.replicate(jax.device_get(first_state(plan, *weights)))
 
     def take_steps(count: int) -> None:

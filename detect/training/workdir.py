@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import secrets
 import shutil
 import zlib
@@ -27,7 +28,8 @@ from detect.data.duplicates import Fingerprints
 from detect.data.holdout import Selection
 from detect.engine import hosts
 from detect.engine.checkpoints import Checkpoints, saved_steps
-from detect.engine.recorder import CHECKPOINTS_FOLDER, METRICS_FILE, read_metrics
+from detect.engine.recorder import CHECKPOINTS_FOLDER
+from detect.engine.writers import METRICS_FILE, read_metrics
 from detect.errors import Damaged, UserError
 from detect.metrics import describe
 from detect.models import build, store
@@ -43,10 +45,12 @@ ANALYSIS_VERSION = 1
 DIVERGED_FILE = "diverged.json"
 SELECTION_FILE = "splits.json"
 TRAINED_ON_FILE = "trained_on.safetensors"
+TRACKED_FILE = "tracked.json"
 CODE_FOLDER = "code-snapshot"
 CONTENTS = (
     *(RECORD_FILE, SCORES_FILE, METRICS_FILE, CHECKPOINTS_FOLDER),
     *(store.FOLDER_IN_RUN, PAGE_FILE, ANALYSIS_FILE, SELECTION_FILE, TRAINED_ON_FILE, CODE_FOLDER),
+    TRACKED_FILE,
 )
 
 
@@ -79,6 +83,11 @@ class RunDirectory:
             if jax.process_count() > 1:
                 self._require_shared()
             yield
+
+    @property
+    def name(self) -> str:
+        """The last part of its path, also when that is given as a dot."""
+        return Path(os.path.abspath(self.location)).name  # noqa: PTH100 - `resolve` follows links.
 
     @property
     def has_checkpoint(self) -> bool:
@@ -124,6 +133,14 @@ class RunDirectory:
     def read_divergence(self) -> dict[str, Any]:
         """Reads the note that a sweep leaves on a run that diverged, if there is one."""
         return _read_if_intact(self.location / DIVERGED_FILE)
+
+    def read_tracked(self) -> dict[str, str]:
+        """Reads the id that each experiment tracker knows the run by."""
+        return _read_if_intact(self.path / TRACKED_FILE)
+
+    def write_tracked(self, tracker: str, run_id: str) -> None:
+        """Adds to what `read_tracked` reads."""
+        write_json(self.path / TRACKED_FILE, self.read_tracked() | {tracker: run_id})
 
     def final_scores(self, steps: int) -> dict[str, Any] | None:
         """Returns the run's scores, if it has already ended at this step."""

@@ -1,5 +1,7 @@
+import contextlib
 import errno
 import functools
+import gzip
 import shutil
 
 import jax
@@ -150,15 +152,45 @@ def test_a_step_that_is_not_finite_is_not_applied(accelerator, tmp_path, monkeyp
 
 
 def test_a_run_that_stays_not_finite_stops(tmp_path):
-    with pytest.raises(UserError, match=r"step 12: .*slope.*example 11"):
+    with pytest.raises(
+        UserError, match=r"step 12: .*In step 3, slope was nan.* of w .*example 2.*lower"
+    ):
         train(slope_task([1, 1] + [np.nan] * 30), tmp_path, steps=32)
+
+
+def test_the_learning_rate_is_not_blamed_if_no_step_was_applied(tmp_path):
+    with pytest.raises(UserError, match=r"In step 1, .*no step was ever applied"):
+        train(slope_task([np.nan] * 10), tmp_path)
+
+
+def test_a_loss_reaches_constants_and_the_ema_and_logs_what_it_likes(tmp_path):
+    def loss(params, stats, x, *_, constants, ema_weights):
+        scalars = {"x": x, "ema": ema_weights[0]["w"] + 0 * x}
+        images = {"ramp": x[:, None, None] + jnp.array([[0.0, 300.0]])}
+        return Loss(
+            {"slope": params["w"] * constants + 0 * x}, x * 0 + 1, {}, scalars, images
+        ), stats
+
+    entries, task = (
+        [],
+        slope_task([np.arange(1, 9)] * 2)._replace(loss=loss, constants=np.float32(2)),
+    )
+    plan = toy.plan(steps=2, micro_batches=2, average_decay=0.5, profile=True)
+    fit(task, plan, tmp_path, writers=[lambda *_: contextlib.nullcontext(entries.append)])
+    assert [entry.scalars["x"] for entry in entries] == [4.5, 4.5]
+    assert_allclose([entry.scalars["ema"] for entry in entries], [0, 0.9 * -0.5 * 2])
+    assert entries[0].images["ramp"].tolist() == [[[1] * 3, [255] * 3]]
+    assert EventAccumulator(str(tmp_path)).Reload().Tags()["images"] == ["ramp"]
+    assert not [*tmp_path.glob("checkpoints/*/state/*constants*")]
+    (trace,) = tmp_path.glob("profile/**/perfetto_trace.json.gz")
+    assert b'"step_num"' in gzip.decompress(trace.read_bytes())
 
 
 def test_a_skipped_step_is_said_counted_and_does_not_hold_the_schedule_back(tmp_path, caplog):
     settings = {"steps": 4, "log_every": 4, "schedule": lambda step: 1.0 + step}
     (weights,) = train(slope_task([1, np.nan, 1, 1]), tmp_path, **settings)
     assert weights["0/w"] == -(1 + 3 + 4)
-    assert "By step 2, a step was not finite" in caplog.text
+    assert "In step 2, slope was nan" in caplog.text
     assert EventAccumulator(str(tmp_path)).Reload().Scalars("skipped_steps")[-1].value == 1
 
 

@@ -55,7 +55,9 @@ def test_lowering(name, photos, class_folders, monkeypatch):
         functools.partial(train_step, task, plan, learning_rate=0.1, size=pipeline.size)
     )
     programs = [
-        jax.jit(step).trace(devices.replica_shapes(state), task.batch(0, positions), positions),
+        jax.jit(step).trace(
+            devices.replica_shapes(state), None, task.batch(0, positions), positions
+        ),
         jax.jit(lambda *inputs: pipeline.detect(*inputs)).trace(
             state.weights, np.zeros((2, *pipeline.size, 3), np.uint8)
         ),

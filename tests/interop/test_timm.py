@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from detect import UserError, data, nets
 from detect.common import pytrees
-from detect.interop.backbones import BACKBONES, fetch_backbone, read_backbone
+from detect.interop.backbones import BACKBONES, backbone_of, fetch_backbone, read_backbone
 from detect.models import build
 from detect.models.spec import variable_shapes
 from tests.helpers import spec_of
@@ -19,7 +19,7 @@ from tests.oracles import vit
 def test_the_hubs_weights_fill_their_backbone(backbone, from_hub):
     spec = spec_of("yolov2_quick", 1, {"model.backbone.fn": backbone, "model.anchors": [(9, 9)]})
     expected = pytrees.flatten(variable_shapes(build(**spec)))
-    from_hub(BACKBONES[backbone].hub_repository)
+    from_hub(backbone_of(spec).hub_repository)
     arrays = fetch_backbone(spec)
     assert {path: x.shape for path, x in arrays.items()} == {
         path: x.shape for path, x in expected.items() if "/backbone/" in path
@@ -54,6 +54,30 @@ def test_dinov2_sees_an_image_as_its_source_sees_one_of_seven_eighths_the_size(
     features = jax.jit(network.apply)(weights, image[None])
     assert_allclose(features[16][0], np.dstack([blocks[7], blocks[9], blocks[11]]), atol=1e-3)
     assert_array_equal(features[8][:, 1::2, ::2], features[16])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ResNet", "ConvNeXt", "ViT"])
+def test_features_are_those_of_timm(name, from_hub, reference_data):
+    timm, torch = pytest.importorskip("timm"), pytest.importorskip("torch")
+    spec, network = {"backbone": {"fn": f"detect.nets:{name}"}}, getattr(nets, name)()
+    from_hub(repository := backbone_of(spec).hub_repository)
+    theirs = timm.create_model(repository.removeprefix("timm/"), pretrained=True).eval()
+    image = np.float32(cv2.resize(data.decode(reference_data / "darknet/data/dog.jpg"), (224, 224)))
+    scaled = (image / 255 - theirs.pretrained_cfg["mean"]) / theirs.pretrained_cfg["std"]
+    with torch.no_grad():
+        batch = torch.from_numpy(scaled).float().permute(2, 0, 1)[None]
+        options = {"indices": [7, 9, 11], "norm": True} if name == "ViT" else {}
+        maps = theirs.forward_intermediates(batch, intermediates_only=True, **options)
+    maps = [x[0].permute(1, 2, 0) for x in maps[-3:]]
+    if name == "ConvNeXt":
+        maps = [torch.layer_norm(x, x.shape[-1:], eps=1e-6) for x in maps]
+    expected = {16: np.dstack(maps)} if name == "ViT" else dict(zip((8, 16, 32), maps, strict=True))
+
+    variables = {k: x["backbone"] for k, x in pytrees.unflatten(fetch_backbone(spec)).items()}
+    features = jax.jit(network.apply)(variables, image[None])
+    for stride, x in expected.items():
+        assert_allclose(features[stride][0], x, atol=2e-3)
 
 
 def test_other_files_are_refused(tmp_path):

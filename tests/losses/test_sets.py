@@ -51,6 +51,14 @@ def test_with_too_few_predictions_the_dearest_box_goes_without():
     assert index.tolist() == [1, 2] and is_matched.all()
 
 
+def test_the_quality_focal_loss():
+    logits, quality = np.random.default_rng(0).random((2, 40)) * [[12], [1]] - [[6], [0]]
+    p = 1 / (1 + np.exp(-logits))
+    expected = -((quality - p) ** 2) * (quality * np.log(p) + (1 - quality) * np.log(1 - p))
+    assert_allclose(losses.quality_focal_loss(logits, quality), expected, rtol=1e-4, atol=1e-7)
+    assert jax.grad(lambda x: losses.quality_focal_loss(x, 0.5, beta=0.5))(0.0) == 0
+
+
 def test_the_focal_loss_of_a_confident_mistake_is_finite():
     loss = losses.focal_loss(np.float32([-200, 200]), np.array([1, 0]))
     assert_allclose(loss, [0.25 * 200, 0.75 * 200])

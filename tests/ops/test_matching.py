@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import jax
@@ -6,7 +7,7 @@ import pytest
 
 from detect import ops
 from tests.oracles import ssd as oracle
-from tests.oracles.boxes import random_boxes
+from tests.oracles.boxes import atss, random_boxes
 
 
 @pytest.mark.parametrize(
@@ -53,3 +54,14 @@ def test_mining_agrees_with_a_sort_when_losses_tie(positives, ratio):
     mined = jax.jit(ops.mine_hard_negatives)(losses, positive, negatives_per_positive=ratio)
     expected = oracle.hardest(losses, np.flatnonzero(~positive), int(ratio * positives))
     assert set(np.flatnonzero(mined)) == set(expected)
+
+
+@pytest.mark.parametrize("objects", [0, 1, 6])
+def test_atss_agrees_with_a_loop(objects):
+    rng = np.random.default_rng(objects)
+    levels, boxes = [random_boxes(rng, count) for count in (90, 30, 4)], random_boxes(rng, 8)
+    match = functools.partial(ops.match_atss, level_sizes=(90, 30, 4), aspect_ratio=1.5)
+    index, positive = jax.jit(match)(np.concatenate(levels), boxes, np.arange(8) < objects)
+    expected = atss(levels, boxes[:objects], 9, 1.5)
+    assert {row: index[row] for row in np.flatnonzero(positive)} == expected
+    assert bool(expected) == bool(objects)

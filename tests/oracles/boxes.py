@@ -27,6 +27,36 @@ def corner_form(x, y, w, h):
     return np.array([x - w / 2, y - h / 2, x + w / 2, y + h / 2])
 
 
+def soft_nms(boxes, scores, factor, threshold):
+    """Returns (score, box index, class), best first. `factor` is a function of the IoU."""
+    waiting, kept = {index: float(score) for index, score in np.ndenumerate(scores)}, []
+    while waiting and waiting[best := max(waiting, key=waiting.get)] > threshold:
+        kept.append((waiting.pop(best), *best))
+        for box, label in waiting:
+            if label == best[1]:
+                waiting[box, label] *= factor(iou(boxes[box], boxes[best[0]]))
+    return kept
+
+
+def atss(levels, boxes, count, aspect_ratio):
+    """Returns {prior: its box}, with the priors of all levels numbered in order."""
+    priors, matched = np.concatenate(levels), {}
+    for number, box in enumerate(boxes):
+        offsets = [(centre_form(x) - centre_form(box))[:2] * (aspect_ratio, 1) for x in priors]
+        candidates, start = [], 0
+        for level in levels:
+            rows = range(start, start := start + len(level))
+            candidates += sorted(rows, key=lambda row: np.hypot(*offsets[row]))[:count]
+        ious = [iou(priors[row], box) for row in candidates]
+        for row, overlap in zip(candidates, ious, strict=True):
+            x, y, *_ = centre_form(priors[row])
+            inside = box[0] < x < box[2] and box[1] < y < box[3]
+            is_best = row not in matched or overlap > iou(priors[row], boxes[matched[row]])
+            if inside and overlap >= np.mean(ious) + np.std(ious, ddof=1) and is_best:
+                matched[row] = number
+    return matched
+
+
 def nms(boxes, candidates, threshold, across_classes=False):
     """Runs greedy NMS on (score, box index, label) candidates. Their order breaks ties."""
     kept = []

@@ -170,7 +170,7 @@ def test_the_batch_is_the_one_that_the_first_step_sees(photos):
 
     def step(examples, places):
         state = first_state(plan, *task.init(jax.random.key(0)))
-        train_step(task, plan, state, examples, places, 0.1, task.size(0))
+        train_step(task, plan, state, None, examples, places, 0.1, task.size(0))
 
     devices.parallel(step)(task.batch(0, positions), positions)
     jax.effects_barrier()

@@ -35,6 +35,8 @@ def serialise(
 
     def detect(images: Array) -> dict[str, Array]:
         candidates = pipeline.decode(pipeline.outputs(weights, images))
+        if pipeline.model.postprocess:
+            return pipeline.suppress(candidates)._asdict()
         return batched_nms(*candidates, classes=classes, **pipeline.nms)._asdict()
 
     def decode(planes: Array) -> dict[str, Array]:

@@ -11,6 +11,7 @@ from jax.extend.core import Primitive
 from jaxtyping import Array, Float, Int
 
 from detect.interop.onnx.graph import Graph, Tensor, Value, ints
+from detect.ops import top_detections
 from detect.structures import Detections
 
 _suppress = Primitive("non_max_suppression")
@@ -65,17 +66,8 @@ def batched_nms(
         kept = suppress(boxes, jnp.where(has_class, scores.mT, -jnp.inf)).max(axis=1)
 
     def best_first(boxes: Array, kept: Array, labels: Array | None) -> Detections:
-        padded = jnp.pad(kept.ravel(), (0, max(limit - kept.size, 0)), constant_values=-jnp.inf)
-        best, index = lax.top_k(padded, limit)
-        box = lax.div(index, columns)
-        column = index - box * columns
-        label = column if labels is None else labels[column if by_column else box]
-        real = best > -jnp.inf
-        return Detections(
-            jnp.where(real[:, None], boxes[box], 0),
-            jnp.where(real, best, 0),
-            jnp.where(real, label, -1),
-        )
+        kept = kept.reshape((count, columns) if by_column else count)
+        return top_detections(boxes, kept, labels, score_threshold=-jnp.inf, max_detections=limit)
 
     return jax.vmap(best_first)(boxes, kept, labels)
 
