@@ -23,6 +23,7 @@ def get_config() -> ConfigDict:
         classes=None,  # The classes to keep, in order.
         size_mismatch="refuse",  # Or "rescale" or "keep" the boxes of an image of another size.
         skip_unreadable=False,
+        check_images=None,  # Whether to read every image at the start, however slow that is.
         difficult=True,  # Whether to train on boxes that are marked difficult.
         background=True,  # Whether to train on images with no objects.
         resolution=1.0,  # A factor on model.image_size, if that is chosen from the data.

@@ -21,6 +21,10 @@ class Diverged(UserError):
     """Training has stopped, because its steps are no longer finite."""
 
 
+class Unavailable(Exception):
+    """A bucket has been down for too long. The command line exits with status 75 (try again)."""
+
+
 class Stopped(SystemExit):
     """Training was told to stop, and has saved its state. The same call resumes it.
 

@@ -22,10 +22,8 @@ give_up() {{
 # Slurm requeues a job by itself after preemption or the loss of a node.
 ((restarts <= {retries})) || give_up
 
-# The warning before the time limit reaches only the tasks. SIGTERM here means that Slurm is ending
-# the job: stay while the tasks save, and do not undo an scancel.
-ending=false
-trap ending=true TERM
+# Stay while the tasks save.
+trap : TERM
 
 export DETECT_DISTRIBUTED=slurm PYTHONUNBUFFERED=1
 failure_file=$PWD/slurm-$SLURM_JOB_ID.failure
@@ -36,7 +34,9 @@ if [[ -s $failure_file ]]; then
   rm "$failure_file"
 fi
 
-if [[ $ending == false && $status =~ ^({restartable})$ ]]; then
+# A job that Slurm is ending or requeuing is no longer running. Do not undo an scancel.
+state=$(squeue --noheader --job="$SLURM_JOB_ID" --format=%T)
+if [[ $state == RUNNING && $status =~ ^({restartable})$ ]]; then
   ((restarts < {retries})) || give_up
   scontrol requeue "$SLURM_JOB_ID"
 fi

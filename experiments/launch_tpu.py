@@ -19,10 +19,13 @@ import launching
 import tpu_bundle
 from launching import FAILED, INTERRUPTED, RESTARTABLE, STOPPED, USER_ERROR
 from tpu_bundle import AGENT, PINS, ROOT
-from tpu_pod import RUNTIMES, GcloudError, Pod
+from tpu_pod import AUTOCHECKPOINT, RUNTIMES, GcloudError, Pod
 
 SSH_FAILED = 255
 MAX_FAILED_POLLS = 3  # After so many in a row, a TPU that claims to be ready counts as lost.
+MAX_PAUSE = 3600
+PASSING_STATES = ("REPAIRING", "RESTARTING", "STARTING", "CREATING")
+STEP = re.compile(r"step \d+ of \d+: loss [^\s,]+")
 
 log = logging.getLogger(__name__)
 
@@ -38,22 +41,29 @@ class Launch:
         self.pod, self.bundle, self.args = pod, bundle, args
         self.pinned = self.installed = False
         self.running: int | None = None  # The attempt that the workers may be running.
+        self.restarts = 0  # Since the last progress.
+        self.steps_seen: set[str] = set()  # A crash at the same place each time adds none.
 
     def run(self) -> int:
         """Makes attempts until one is final, and returns its status."""
-        for attempt in range(1 + self.args.retries):
-            if attempt:
-                log.info("Restart %d of %d.", attempt, self.args.retries)
-                time.sleep(self.args.poll)
+        for attempt in itertools.count():
+            known = len(self.steps_seen)
             try:
                 status = self.attempt(attempt)
+                log.info("The command ended with status %d.", status)
+                if status not in RESTARTABLE:
+                    return status
             except PodLostError as error:
                 log.warning("%s", error)
                 self.installed, self.running = False, None
-                continue
-            log.info("The command ended with status %d.", status)
-            if status not in RESTARTABLE:
-                return status
+            self.restarts = 1 if len(self.steps_seen) > known else self.restarts + 1
+            if self.restarts > self.args.retries:
+                break
+            # A TPU that is up is billed, so only the wait for a new one grows.
+            factor = 1 if self.installed else 2 ** (self.restarts - 1)
+            pause = min(factor * self.args.poll, MAX_PAUSE)
+            log.info("Restart %d of %d, in %g s.", self.restarts, self.args.retries, pause)
+            time.sleep(pause)
         log.error("Giving up after %d restarts. The same command resumes.", self.args.retries)
         return STOPPED
 
@@ -82,6 +92,8 @@ class Launch:
         pod, node = self.pod, self.pod.find()
         if node and not node.ours:
             log.info("This launch did not create %s, and will not delete it.", pod.name)
+            if node.state in PASSING_STATES:
+                raise PodLostError(f"{pod.name} is {node.state}.")
             if node.state != "READY":
                 log.error("It is %s, not READY. Delete it, or give another --name.", node.state)
             return node.state == "READY"
@@ -94,7 +106,8 @@ class Launch:
         try:
             pod.create(create_flags(self.args))
         except GcloudError as error:
-            if error.status == USER_ERROR:  # gcloud could not parse a flag.
+            # gcloud could not parse a flag, or install its alpha component.
+            if error.status == USER_ERROR or "component" in str(error):
                 raise
             raise PodLostError(error) from error
         return True
@@ -142,6 +155,7 @@ class Launch:
         states = re.findall(r"status=(running|\d+)", self.agent("status", attempt))
         for line in self.agent("log", attempt).splitlines():
             log.info("%s", line)
+            self.steps_seen.update(STEP.findall(line))
         return set(states)
 
     def interrupt(self) -> None:
@@ -187,6 +201,7 @@ def create_flags(args: argparse.Namespace) -> list[str]:
         f"--accelerator-type={args.type}",
         f"--version={args.runtime}",
         *spot,
+        *([AUTOCHECKPOINT] if args.autocheckpoint else []),
         *args.create_flag,
     ]
 
@@ -201,6 +216,8 @@ def parse(argv: Sequence[str], files: Sequence[Path]) -> argparse.Namespace:
     add("--type", help="the accelerator to create, such as v6e-16")
     add("--runtime", help="the TPU software version (the usual one for --type)")
     add("--spot", action="store_true", help="create a Spot TPU")
+    text = "do not ask for SIGTERM before maintenance, which takes gcloud's alpha commands"
+    add("--no-autocheckpoint", dest="autocheckpoint", action="store_false", help=text)
     add("--create-flag", action="append", default=[], help="as in --create-flag=--network=lab")
     add("--keep", action="store_true", help="do not delete the TPU at the end")
     add("--pins", type=Path, default=ROOT / "runs" / "tpu-requirements.txt", help="(%(default)s)")

@@ -33,7 +33,12 @@ def common_parser(description: str) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--retries", type=count, default=10, help="the maximum number of restarts (%(default)s)")
+    add(
+        "--retries",
+        type=count,
+        default=10,
+        help="the most restarts; on a TPU, in a row without progress (%(default)s)",
+    )
     add("--grace", type=count, default=300, help="seconds for saving after SIGTERM (%(default)s)")
     add("--dry-run", action="store_true", help="print the commands and run none")
     return parser

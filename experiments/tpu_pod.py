@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 LABEL = "detect-launch"
+AUTOCHECKPOINT = "--autocheckpoint-enabled"
+"""Without it, maintenance begins with no SIGTERM."""
 RUNTIMES = {
     "v2": "tpu-ubuntu2204-base",
     "v3": "tpu-ubuntu2204-base",
@@ -60,6 +62,7 @@ class Pod:
         return node is not None and node.state == "READY"
 
     def create(self, flags: Sequence[str]) -> None:
+        """Creates the TPU, with gcloud's alpha commands if a flag needs those."""
         self._run("create", self.name, *flags, f"--labels={LABEL}={self.token}")
 
     def delete(self) -> None:
@@ -85,7 +88,8 @@ class Pod:
 
     def _command(self, *arguments: str) -> list[str]:
         place = [f"--zone={self.zone}", *([f"--project={self.project}"] if self.project else [])]
-        return ["gcloud", "compute", "tpus", "tpu-vm", *arguments, *place, "--quiet"]
+        track = ["alpha"] if AUTOCHECKPOINT in arguments else []
+        return ["gcloud", *track, "compute", "tpus", "tpu-vm", *arguments, *place, "--quiet"]
 
     def _run(self, *arguments: str) -> str:
         command = self._command(*arguments)

@@ -14,7 +14,7 @@ from sizes import SHRUNK
 
 from detect import data
 from detect.cli.experiment import main
-from detect.common import gcs
+from detect.common import gcs, mirror
 from detect.common.progress import track
 from detect.common.text import markdown_table
 from detect.data.parsing import walk
@@ -51,7 +51,7 @@ def prepare(args):
     folder = gcs.path(args.workdir) / "data"
     if (folder / "tree.yaml").exists():
         return
-    source = gcs.local(args.data)
+    source = mirror.local(args.data)
     train = data.read(source).splits["train"]
     hidden = np.isin(train.labels, np.flatnonzero(np.isin(train.classes, WITHOUT_BOXES)))
     copies = {f"boxes/{file.relative_to(source).as_posix()}": file for file in walk(source)}

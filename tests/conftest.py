@@ -1,8 +1,10 @@
 """Every test runs on the CPU, and the reference data sets come through two fixtures."""
 
+import asyncio
 import contextlib
 import os
 import tarfile
+import types
 from pathlib import Path
 
 import platformdirs
@@ -107,10 +109,24 @@ def class_folders(tmp_path_factory):
 
 @pytest.fixture
 def bucket(monkeypatch):
-    """An empty fake, which every gs:// address leads to."""
-    from tests.cluster.bucket import install
+    """An empty emulator, which every gs:// address leads to. Every wait is a thirtieth as long."""
+    import gcsfs.retry
 
-    return install(monkeypatch, {})
+    from detect.common import gcs, lease
+    from tests.cluster.bucket import Bucket, serving
+
+    hurried = types.SimpleNamespace(sleep=lambda seconds: asyncio.sleep(seconds / 30))
+    monkeypatch.setattr(gcsfs.retry, "asyncio", hurried)
+    for module, name in [
+        (gcs, "PATIENCE"),
+        (gcs, "SECONDS_BETWEEN_TRIES"),
+        (lease, "SECONDS_BETWEEN_RENEWALS"),
+    ]:
+        monkeypatch.setattr(module, name, getattr(module, name) / 30)
+    with serving(emulator := Bucket(seconds_between_writes=1 / 30)) as environment:
+        for variable in environment.items():
+            monkeypatch.setenv(*variable)
+        yield emulator
 
 
 @pytest.fixture

@@ -7,11 +7,12 @@ import numpy as np
 
 from detect import data
 from detect.assemble.config import Config
-from detect.common import components, gcs
+from detect.common import components, mirror
 from detect.data import Dataset, Samples, Splits, synthetic, trees
 from detect.data.holdout import Selection
 from detect.data.sources import read_source
 from detect.data.splits import given_splits
+from detect.data.streaming import Skeletons
 from detect.data.trees import Taxonomy
 from detect.errors import UserError
 
@@ -35,7 +36,7 @@ class RunData(NamedTuple):
 
 def read_options(config: Config | None) -> dict[str, Any]:
     """Returns the arguments of `data.read` that a config sets."""
-    keys = ("classes", "size_mismatch", "skip_unreadable", "unlabelled")
+    keys = ("classes", "size_mismatch", "skip_unreadable", "unlabelled", "check_images")
     return {key: config["data"][key] for key in keys} if config else {}
 
 
@@ -47,7 +48,8 @@ def read_data(config: Config) -> RunData:
             "There is nothing to train on. Give a folder of labelled images: --data=DIR."
         )
     options = read_options(config) | {"images": section["images"]}
-    datasets = [read_source(source, **options) for source in section["sources"]]
+    defer = _takes_training_split_as_it_is(section)
+    datasets = [read_source(source, defer=defer, **options) for source in section["sources"]]
     validation = section["validation"] and read_source(section["validation"], **options)
     splits = _given_splits(config, datasets, validation, by_name=not compares_images(config))
     label_only = [_read_label_only(source, config) for source in section["label_sources"]]
@@ -73,6 +75,12 @@ def trainable(config: Config, samples: Samples) -> Samples:
     return samples.take((np.diff(samples.offsets) > 0) | (samples.image_labels >= 0))
 
 
+def _takes_training_split_as_it_is(section: dict[str, Any]) -> bool:
+    changes = ("label_sources", "tree", "classes", "train_split", "val_split", "test_split")
+    is_plain = not any(section[key] for key in changes) and not section["skip_unreadable"]
+    return is_plain and section["background"] and len(section["sources"]) == 1
+
+
 def _given_splits(
     config: Config, datasets: list[Dataset], validation: Dataset | None, by_name: bool
 ) -> Splits:
@@ -82,7 +90,9 @@ def _given_splits(
 
 
 def _read_label_only(source: str, config: Config) -> Samples:
-    dataset = read_source(source, skip_unreadable=config["data"]["skip_unreadable"])
+    dataset = read_source(
+        source, **{x: config["data"][x] for x in ("skip_unreadable", "check_images")}
+    )
     _, samples = data.training_split(dataset, None)
     if (samples.image_labels < 0).any():
         raise UserError(
@@ -103,8 +113,8 @@ def _read_taxonomy(config: Config, train: Samples, label_only: list[Samples]) ->
     if source.startswith(synthetic.SCHEME):
         return trees.from_nested(synthetic.TREE)
     concepts = dict.fromkeys(name for samples in (train, *label_only) for name in samples.classes)
-    taxonomy = trees.read_tree(gcs.local_with_neighbours(source), list(concepts))
-    return taxonomy.with_map(gcs.local(node_map), train.classes) if node_map else taxonomy
+    taxonomy = trees.read_tree(Skeletons().local(source), list(concepts))
+    return taxonomy.with_map(mirror.local(node_map), train.classes) if node_map else taxonomy
 
 
 def _join(splits: Splits, label_only: list[Samples], taxonomy: Taxonomy | None) -> Splits:

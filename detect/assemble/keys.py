@@ -93,6 +93,7 @@ KEYS = {
     "data.val_split": Key(syntax="text"),
     "data.test_split": Key(syntax="text"),
     "data.classes": Key(syntax="names"),
+    "data.check_images": Key(Rule(lambda x: x in (None, True, False), "true or false")),
     "data.holdout": Key(_FRACTION),
     "data.label_share": Key(_NOT_NEGATIVE),
     "data.resolution": Key(_SCALE),

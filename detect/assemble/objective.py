@@ -45,7 +45,10 @@ def load_teacher(config: Config) -> SavedModel | None:
             "keyword-only argument teacher."
         )
     classes, trust = config["model"].get("classes"), set(components.function_names(config))
-    teacher = named.open_model(config["teacher"], classes, trust)
+    try:
+        teacher = named.open_model(config["teacher"], classes, trust)
+    except UserError as error:
+        raise UserError(f"The teacher cannot be opened. {error}") from error
     if classes and (theirs := teacher.spec["classes"]) != classes:
         raise UserError(
             f"The teacher's classes are {theirs!s:.300}, and the run's are {classes!s:.300}. Use a "

@@ -120,6 +120,7 @@ def _build_loader(config: Config, samples: Samples) -> Loader:
         longest=section["canvas"],
         capacity=section["max_boxes"],
         seed=config["seed"],
+        prepare=functools.partial(trainable, config),
     )
     several_epochs = config["train"]["steps"] * batch_size > len(samples)
     if config["train"]["repeats"] > 1:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from detect.assemble.config import Config, complete
-from detect.common import components, gcs
+from detect.common import components, mirror
 from detect.common.progress import log
 from detect.data.resize import FILLS
 from detect.errors import UserError
@@ -136,7 +136,7 @@ def _is_on_the_hub(source: str) -> bool:
 
 
 def _existing(source: str) -> Path:
-    if not (path := gcs.local(source, without="checkpoints")).exists():
+    if not (path := mirror.local(source, without="checkpoints")).exists():
         raise UserError(
             f"There are no weights at {source}. --init takes a run, a model directory or a file. "
             "pretrained also takes auto, backbone, none, or a hub name such as timm/vgg16.tv_in1k."

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from detect.cli import process
 from detect.cli.arguments import parse
-from detect.errors import Stopped, UserError
+from detect.errors import Stopped, Unavailable, UserError
 
 USER_ERROR = 2
+TRY_AGAIN = 75
 INTERRUPTED = 130
 HOST_LOST = 134
 """Also the status with which JAX itself aborts when a peer has died."""
@@ -43,6 +44,8 @@ def execute(command: Callable[[], Outcome], *, as_json: bool) -> int:
             process.print_result(json.dumps(outcome.document) if as_json else outcome.text)
     except (UserError, OSError) as error:
         return _fail(re.sub(r"^\[Errno \w+\] ", "", str(error)), USER_ERROR)
+    except Unavailable as error:
+        return _fail(str(error), TRY_AGAIN)
     except Stopped as stop:
         return int(stop.code or 0)
     except Exception as error:

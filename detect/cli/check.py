@@ -21,7 +21,7 @@ def run(args: Namespace) -> Outcome:
         config = assemble.load_config(args.config or "finetune", from_command_line(args.overrides))
         options = assemble.read_options(config)
     try:
-        dataset = open_source(args.data, images=args.images, **options)
+        dataset = open_source(args.data, images=args.images, **options | {"check_images": True})
     except data.Refused as refusal:
         dataset = refusal.dataset
     report, fit = data.check(dataset), ""

@@ -84,8 +84,11 @@ def tuned(*, distributed: bool = False) -> Iterator[None]:
 
     from detect.engine import hosts
 
-    _cache_compilations()
-    if platform.libc_ver()[0] != "glibc" or hosts.cluster_expected(distributed):
+    # Only a cluster's first host would fill its cache. On a restart it would then skip compiling,
+    # while GPU hosts with other disks waited for its share of the autotuning.
+    if not (in_cluster := hosts.cluster_expected(distributed)):
+        _cache_compilations()
+    if platform.libc_ver()[0] != "glibc" or in_cluster:
         yield
         return
     # Only the main thread's heap can keep large blocks, so JAX must compute on that thread.

@@ -47,7 +47,8 @@ def lookup(name: str) -> Callable[..., Any]:
             module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
         raise UserError(
-            f"Cannot import {name}: {error}. Install it, or run from the folder that holds it."
+            f"Cannot import {name}: {error}. Run from the folder that holds it, or put that on "
+            "PYTHONPATH."
         ) from error
     if not callable(function := getattr(module, attribute, None)):
         public = getattr(module, "__all__", [n for n in vars(module) if not n.startswith("_")])

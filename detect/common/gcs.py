@@ -1,39 +1,61 @@
-"""Folders on gs://, as local copies that are kept in sync through `etils.epath`.
+"""Google Cloud Storage, through gcsfs: whole objects, listings, and patience with outages."""
 
-A bucket has no append, rename or lock. So all else in this package works on the copy, and only
-whole objects are ever read, written or deleted there.
-"""
-
-import contextlib
-import hashlib
+import dataclasses
+import functools
+import io
+import logging
 import os
 import re
-import secrets
-import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Literal, NamedTuple
 
-import filelock
-import platformdirs
+from detect.common.progress import log
+from detect.errors import Unavailable, UserError
 
-from detect.common.concurrency import prefetch_map
-from detect.common.files import write_atomic
-from detect.common.progress import log, track
-from detect.errors import UserError
-
-LEASE_FILE = ".lease"
-MARKERS = ("record.json", "model.json", "scores.json")
-"""Files that say that those beside them are complete. They are written last and deleted first."""
-SECONDS_BETWEEN_WRITES = 1.1
-"""One object takes one write a second."""
-SECONDS_BETWEEN_RENEWALS = 10.0
-RENEWALS_MISSED = 3
-"""A lease that stays the same for this many periods is that of a run that was killed."""
-TRANSFERS = 32
+PATIENCE = 600.0
+"""The seconds for which a request is tried again. gcsfs alone gives up after about 30."""
+SECONDS_BETWEEN_TRIES = 2.0
+READ_TIMEOUT, UPLOAD_TIMEOUT = 60, 600
+TRANSFERS = 64
+"""How many requests are under way at once, so that their latency does not count."""
 
 Location = str | os.PathLike[str]
+
+
+class Object(NamedTuple):
+    """One version of an object, as a listing describes it."""
+
+    url: str
+    size: int
+    generation: int  # It changes with each write.
+    md5: str | None  # In base64. An object that was composed of others has none.
+
+    def read_bytes(self, start: int | None = None, end: int | None = None) -> bytes:
+        """Fetches the object, or a range of it."""
+        return request(self.url, lambda fs: fs.cat_file(self.url, start, end))
+
+    def open(self, block: int) -> IO[bytes]:
+        """Opens it for reading from start to end, so many bytes at a request."""
+        return io.BufferedReader(_Reader(self), block)
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, remote: Object) -> None:
+        self._remote, self._position = remote, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        end = min(self._position + len(buffer), self._remote.size)
+        content = self._remote.read_bytes(self._position, end)
+        buffer[: len(content)], self._position = content, end
+        return len(content)
 
 
 def url_of(location: Location) -> str | None:
@@ -42,200 +64,157 @@ def url_of(location: Location) -> str | None:
     return f"gs://{match[1]}" if match else None
 
 
-def remote(url: str) -> Any:
-    """Returns the `epath.Path` of a URL, with no cached listings to hide what others write."""
-    import fsspec.config
-    from etils import epath
-
-    fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
-    return epath.Path(url)
-
-
 def path(location: Location) -> Any:
     """Returns a path object that reads and writes whole files, on disk or on a bucket."""
-    return remote(url) if (url := url_of(location)) else Path(location)
+    return BucketPath(url) if (url := url_of(location)) else Path(location)
 
 
-def local(location: Location, *, without: str | None = None) -> Path:
-    """Returns a local path as it is, or a fresh local copy of what is at a URL.
+@dataclasses.dataclass(frozen=True)
+class BucketPath:
+    """The part of `pathlib.Path` that makes sense on a bucket."""
 
-    `without` names a folder at the top that is left out.
-    """
-    if not (url := url_of(location)):
-        return Path(location)
-    if not remote(url).exists():
-        raise UserError(f"{url}: no such file or folder.")
-    is_folder = remote(url).is_dir()
-    mirror = Mirror(url if is_folder else url.rpartition("/")[0], "read")
-    name = url.rpartition("/")[2]
-    mirror.pull(lambda top: top != without if is_folder else top == name)
-    return mirror.folder if is_folder else mirror.folder / name
+    url: str
 
+    def __str__(self) -> str:
+        return self.url
 
-def local_with_neighbours(location: Location) -> Path:
-    """Like `local`, but a file comes with its whole folder, as an annotation file needs."""
-    if (url := url_of(location)) and remote(url).exists() and not remote(url).is_dir():
-        folder, _, name = url.rpartition("/")
-        return local(folder) / name
-    return local(location)
+    __fspath__ = __str__
 
+    def __truediv__(self, name: str) -> "BucketPath":
+        return BucketPath(f"{self.url}/{name}")
 
-class Mirror:
-    """A folder on a bucket, and its copy in the user's cache."""
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
 
-    def __init__(self, url: str, purpose: str) -> None:
-        digest = hashlib.sha256(url.encode()).hexdigest()[:16]
-        cache = platformdirs.user_cache_path("detect", appauthor=False) / "buckets"
-        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.url, self.folder = url, cache / f"{purpose}-{digest}" / url.rpartition("/")[2]
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self._remote, self._lock = remote(url), threading.Lock()
-        self._sent: dict[str, tuple[int, int]] = {}  # Each file's state when it was last in sync.
-        self._token, self._pushed_at = secrets.token_hex(8), 0.0
+    @property
+    def suffix(self) -> str:
+        return Path(self.name).suffix
 
-    def pull(self, wanted: Callable[[str], bool] = lambda top: True) -> None:
-        """Makes the copy equal the bucket, in those entries at the top that are `wanted`."""
+    @property
+    def parent(self) -> "BucketPath":
+        return BucketPath(self.url.rpartition("/")[0])
 
-        def fetch(item: tuple[str, Any]) -> None:
-            name, stat = item
-            if local_files.get(name) != (stat.length, stat.mtime * 10**9):
-                write_atomic(self.folder / name, (self._remote / name).read_bytes())
-                os.utime(self.folder / name, (stat.mtime, stat.mtime))
+    def exists(self) -> bool:
+        return self._info() is not None
 
-        with filelock.FileLock(self.folder.parent / "pull.lock"):
-            local_files, objects = self._files(), self._objects(wanted)
-            for name in local_files.keys() - objects.keys():
-                if wanted(name.partition("/")[0]):
-                    (self.folder / name).unlink()
-            for folder, _, _ in list(os.walk(self.folder, topdown=False))[:-1]:
-                with contextlib.suppress(OSError):  # A bucket has no empty folders.
-                    Path(folder).rmdir()
-            fetched = prefetch_map(fetch, objects.items(), workers=TRANSFERS, depth=2 * TRANSFERS)
-            list(track(fetched, f"Copying {self.url}", len(objects)))
-            self._sent = self._files()
+    def is_dir(self) -> bool:
+        return (self._info() or {}).get("type") == "directory"
 
-    def push(self, wanted: Callable[[str], bool] = lambda name: True) -> None:
-        """Makes the bucket equal the copy, in the files that are `wanted`, if the lease holds."""
+    def is_file(self) -> bool:
+        return (self._info() or {}).get("type") == "file"
 
-        def send(name: str) -> None:
-            with contextlib.suppress(FileNotFoundError):  # A temporary file has gone meanwhile.
-                content = (self.folder / name).read_bytes()
-                (self._remote / name).write_bytes(content)
-                self._sent[name] = files[name]
+    def iterdir(self) -> Iterator["BucketPath"]:
+        names = request(self.url, lambda fs: fs.ls(self.url))
+        return (BucketPath(f"gs://{name}") for name in names if url_of(f"gs://{name}") != self.url)
 
-        def delete(name: str) -> None:
-            (self._remote / name).unlink(missing_ok=True)
-            del self._sent[name]
+    def mkdir(self, **_: Any) -> None:
+        """A bucket has no folders."""
 
-        with self._lock:
-            time.sleep(max(self._pushed_at + SECONDS_BETWEEN_WRITES - time.monotonic(), 0))
-            if not self._lease().startswith(self._token):
-                raise UserError(f"Another run has taken over {self.url}, so this one stops.")
-            self._renew()
-            files = self._files()
-            changed = {
-                name for name in files if wanted(name) and files[name] != self._sent.get(name)
-            }
-            gone = {name for name in self._sent if wanted(name) and name not in files}
-            markers = {name for name in changed | gone if name.endswith(MARKERS)}
-            for act, names in (
-                (send, changed - markers),
-                (send, changed & markers),
-                (delete, gone & markers),
-                (delete, gone - markers),
-            ):
-                list(prefetch_map(act, names, workers=TRANSFERS, depth=TRANSFERS))
-            self._pushed_at = time.monotonic()
+    def read_bytes(self) -> bytes:
+        return request(self.url, lambda fs: fs.cat_file(self.url))
 
-    @contextlib.contextmanager
-    def leased(self) -> Iterator[None]:
-        """Keeps other runs out, and meanwhile uploads the logs at intervals."""
-        self._acquire()
-        ended = threading.Event()
-        renewer = threading.Thread(target=self._keep_renewing, args=(ended,), daemon=True)
-        renewer.start()
+    def open(self, mode: Literal["rb"]) -> IO[bytes]:
+        return io.BytesIO(self.read_bytes())
+
+    def write_bytes(self, content: bytes) -> None:
+        upload(self.url, content)
+
+    def unlink(self) -> None:
         try:
-            yield
-        finally:
-            ended.set()
-            renewer.join()
-            if self._lease().startswith(self._token):
-                (self._remote / LEASE_FILE).unlink()
+            request(self.url, lambda fs: fs.rm_file(self.url))
+        except FileNotFoundError:  # An earlier try may have worked, and only its reply been lost.
+            return
 
-    def _acquire(self) -> None:
-        # Watching for a change needs no agreement between machines' clocks.
-        seen, waited = self._lease(), 0.0
-        if seen:
-            log.info("%s has a lease. Waiting to see whether its run is alive.", self.url)
-        while (
-            seen and waited < RENEWALS_MISSED * SECONDS_BETWEEN_RENEWALS and self._lease() == seen
-        ):
-            time.sleep(SECONDS_BETWEEN_WRITES)
-            waited += SECONDS_BETWEEN_WRITES
-        if self._lease() in (seen, ""):
-            self._renew()
-            time.sleep(2 * SECONDS_BETWEEN_WRITES)  # Of two that start together, the later wins.
-        if not self._lease().startswith(self._token):
-            raise UserError(f"Another run is writing to {self.url}. Give this one its own workdir.")
-
-    def _keep_renewing(self, ended: threading.Event) -> None:
-        while not ended.wait(SECONDS_BETWEEN_RENEWALS):
-            try:
-                self.push(lambda name: name.startswith(("metrics.", "events.")))
-            except Exception as error:  # The next checkpoint meets it too, and stops the run.
-                log.warning("The logs were not sent to %s: %s", self.url, error)
-
-    def _lease(self) -> str:
+    def _info(self) -> dict[str, Any] | None:
         try:
-            return (self._remote / LEASE_FILE).read_bytes().decode()
+            return request(self.url, lambda fs: fs.info(self.url))
         except FileNotFoundError:
-            return ""
-
-    def _renew(self) -> None:
-        (self._remote / LEASE_FILE).write_bytes(f"{self._token} {secrets.token_hex(4)}".encode())
-
-    def _files(self) -> dict[str, tuple[int, int]]:
-        listing = {}
-        for folder, _, names in os.walk(self.folder):
-            for file in (Path(folder, name) for name in names if not _is_private(name)):
-                with contextlib.suppress(FileNotFoundError):
-                    stat = file.stat()
-                    listing[file.relative_to(self.folder).as_posix()] = (
-                        stat.st_size,
-                        stat.st_mtime_ns,
-                    )
-        return listing
-
-    def _objects(self, wanted: Callable[[str], bool]) -> dict[str, Any]:
-        def children(folder: str) -> list[str]:
-            names = (child.name for child in (self._remote / folder).iterdir())
-            # An object's name is anyone's text, and must not lead out of the copy.
-            safe = (n for n in names if n not in ("", ".", "..") and not {"\\", ":"} & set(n))
-            return [f"{folder}/{n}".lstrip("/") for n in safe if not _is_private(n)]
-
-        def stat(name: str) -> Any:
-            with contextlib.suppress(FileNotFoundError):  # Some tools list a folder inside itself.
-                return (self._remote / name).stat()
-
-        listing: dict[str, Any] = {}
-        level = [*filter(wanted, children(""))] if self._remote.exists() else []
-        while level:
-            stats = dict(
-                zip(
-                    level,
-                    prefetch_map(stat, level, workers=TRANSFERS, depth=TRANSFERS),
-                    strict=True,
-                )
-            )
-            listing |= {name: s for name, s in stats.items() if s and not s.is_directory}
-            level = [
-                child
-                for name, s in stats.items()
-                if s and s.is_directory
-                for child in children(name)
-            ]
-        return listing
+            return None
 
 
-def _is_private(name: str) -> bool:
-    return name in (LEASE_FILE, ".lock", ".probe") or (name.startswith(".") and ".partial" in name)
+def listing(url: str) -> dict[str, Object]:
+    """Lists what is under a folder, by relative names, at a request for each thousand objects."""
+    found = request(url, lambda fs: fs.find(url, detail=True, update_cache=False))
+    start, objects = len(url.removeprefix("gs://")) + 1, {}
+    for full, info in found.items():
+        name = full[start:]
+        # An object's name is anyone's text, and must not lead out of a local copy.
+        if not ({"", ".", ".."} & {*name.split("/")} or {"\\", ":"} & {*name}):
+            version = info["size"], int(info["generation"]), info.get("md5Hash")
+            objects[name] = Object(f"gs://{full}", *version)
+    return objects
+
+
+def upload(
+    url: str, content: bytes, *, replacing: int | None = None, **metadata: str
+) -> int | None:
+    """Writes an object, and returns its generation.
+
+    With `replacing`, it does so only if that is the object's generation now, or 0 for no object.
+    Otherwise it returns None.
+    """
+    from gcsfs.retry import GenerationMismatchError
+
+    # In one request, gcsfs passes on the reply.
+    options = {"metadata": metadata, "if_generation_match": replacing, "chunksize": 2**40}
+    try:
+        reply = request(url, lambda fs: fs.pipe_file(url, content, **options), len(content) > 1000)
+    except FileExistsError, GenerationMismatchError:
+        return None
+    return int(reply["generation"])
+
+
+def request[T](url: str, call: Callable[[Any], T], is_long: bool = False) -> T:
+    """Calls a function of gcsfs's file system, for as long as `PATIENCE` if the bucket is down."""
+    from gcsfs.retry import HttpError, is_retriable
+    from google.auth.exceptions import TransportError
+
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            return call(_client(os.environ.get("STORAGE_EMULATOR_HOST"), is_long))
+        except Exception as error:
+            code = error.code if isinstance(error, HttpError) else None
+            if code == 401 or str(error).startswith("Forbidden"):
+                raise UserError(
+                    f"{url} refuses this account ({' '.join(str(error).split()):.300}). Log in "
+                    "with `gcloud auth application-default login`, or give the machine's service "
+                    "account access to the bucket."
+                ) from error
+            if not (is_retriable(error) or isinstance(error, TimeoutError | TransportError)):
+                if code:
+                    raise UserError(f"{url}: {error}") from error
+                raise
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    f"{url} has not answered for {PATIENCE / 60:g} minutes ({error!s:.200}). The "
+                    "same command resumes."
+                ) from error
+            _warn_once(url.split("/")[2], int(time.monotonic() // 60))
+            time.sleep(SECONDS_BETWEEN_TRIES)
+
+
+@functools.lru_cache(maxsize=1)
+def _warn_once(bucket: str, minute: int) -> None:
+    log.warning("The bucket %s does not answer. Trying again.", bucket)
+
+
+@functools.cache
+def _client(emulator: str | None, is_long: bool) -> Any:
+    """Long uploads have their own connections, so that no other request waits behind them."""
+    import aiohttp
+    from gcsfs.core import GCSFileSystem
+
+    logging.getLogger("gcsfs").addFilter(_is_not_raised_too)
+    seconds = UPLOAD_TIMEOUT if is_long else READ_TIMEOUT
+    return GCSFileSystem(
+        use_listings_cache=False,  # It would hide what other hosts write.
+        skip_instance_cache=True,
+        requests_timeout=aiohttp.ClientTimeout(sock_connect=30, sock_read=seconds),
+        **{"token": "anon"} if emulator else {},
+    )
+
+
+def _is_not_raised_too(record: logging.LogRecord) -> bool:
+    return not record.exc_info

@@ -19,6 +19,7 @@ from detect.common.progress import track
 from detect.data.images import ImageBytes, decode
 from detect.data.names import portable
 from detect.data.samples import EncodedImage, Samples
+from detect.data.streaming import is_unchecked, threads_for
 
 SIDE = 32
 MARGIN = 3
@@ -38,21 +39,28 @@ BLOCK = 64
 class Fingerprints(NamedTuple):
     """What identifies each of n images. Without thumbnails, only exact copies are recognised."""
 
-    digests: np.ndarray  # (n,) uint64, of the file's bytes.
+    digests: np.ndarray  # (n,) uint64, from the MD5 of the file, which a bucket lists.
     thumbnails: np.ndarray | None = None  # (n, SIDE, SIDE) uint8
     masks: np.ndarray | None = None  # (n, SIDE, SIDE / 8): a bit for each pixel inside a box.
 
     @classmethod
     def of(cls, samples: Samples, *, thumbnails: bool = True) -> "Fingerprints":
-        """Reads every image, and for thumbnails decodes it too."""
-        assert samples.pictures is not None
+        """Reads every image, and for thumbnails decodes it too. Unchecked images stay unread."""
+        files = samples.pictures
+        assert files is not None
+        thumbnails = thumbnails and not any(map(is_unchecked, files))
 
         def compute(file: EncodedImage) -> tuple[bytes, np.ndarray | None]:
+            if not thumbnails and (listed := getattr(file, "md5", None)):
+                return listed[:8], None
             file = ImageBytes(str(file), content := file.read_bytes())
-            digest = hashlib.sha256(content).digest()[:8]
+            digest = hashlib.md5(content, usedforsecurity=False).digest()[:8]
             return digest, _thumbnail(file) if thumbnails else None
 
-        batches = prefetch_map(lambda files: [*map(compute, files)], batched(samples.pictures, 32))
+        threads, groups = threads_for(files), batched(files, 32)
+        batches = prefetch_map(
+            lambda x: [*map(compute, x)], groups, workers=threads, depth=2 * threads
+        )
         each = track(itertools.chain.from_iterable(batches), "Comparing images", len(samples))
         hashes, pixels = zip(*each, strict=True)
         digests = np.frombuffer(b"".join(hashes), "<u8")

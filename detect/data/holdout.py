@@ -191,11 +191,10 @@ def _hold_out(
     if count >= least / 2 or not (left := np.flatnonzero(usable & ~taken)).size:
         return taken[groups]
     smallest = left[sizes[left].argmin()]
-    if sizes[smallest] <= len(groups) / 2:
+    if sizes[smallest] <= len(groups) / 2 or images.thumbnails is None:
         return taken[groups] | (groups == smallest)
 
     # One long video is a single group. Its frames that are most like one of them are held out.
-    assert images.thumbnails is not None
     rows = np.flatnonzero(groups == smallest)
     vectors = duplicates.describe_thumbnails(images.thumbnails[rows]).reshape(len(rows), -1)
     outlier = vectors[(vectors @ vectors.mean(axis=0)).argmin()]

@@ -103,6 +103,14 @@ def read_header(source: Any) -> Header:
     return _read(source, _read_header)
 
 
+def peek_header(start: bytes) -> Header | None:
+    """Reads the size and the orientation from an image's first bytes, if they hold them."""
+    with suppress(*DECODER_ERRORS, Image.DecompressionBombError):
+        image = _identify(io.BytesIO(start))
+        return Header((image.height, image.width), _orientation(image))
+    return None
+
+
 def _read[T](source: Any, reader: Callable[[IO[bytes], bool], T]) -> T:
     """Calls `reader(file, is_truncated)` on the file as it is or, failing that, as salvaged."""
     with _decoding_errors(source), _open(source) as file:

@@ -1,6 +1,7 @@
 """Turns samples into training batches: images decoded onto uint8 canvases, and padded targets."""
 
 import itertools
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from detect.common.concurrency import CORES, prefetch_map
+from detect.common.concurrency import prefetch_map
 from detect.data.images import decode
 from detect.data.order import Order, shuffled
 from detect.data.resize import resize
 from detect.data.samples import Samples
+from detect.data.streaming import is_deferred, is_unchecked, is_unmeasured, threads_for
 from detect.structures import Example, Targets
 
 MAX_BOXES = 2000
@@ -76,52 +78,82 @@ class Loader:
     """
 
     def __init__(
-        self, samples: Samples, order: Order, *, longest: int, capacity: int, seed: int
+        self,
+        samples: Samples,
+        order: Order,
+        *,
+        longest: int,
+        capacity: int,
+        seed: int,
+        prepare: Callable[[Samples], Samples] = lambda samples: samples,
     ) -> None:
-        """Shrinks images to a long side of `longest`, and never enlarges them."""
+        """Shrinks images to a long side of `longest`, and never enlarges them.
+
+        `prepare` does to annotations that are read late what has been done to `samples`.
+        """
         assert samples.pictures is not None
         self.cache: Cache | None = None
         self._samples, self._images, self._order = samples, samples.pictures, order
         self._longest, self._capacity, self._seed = longest, capacity, seed
-        shrink = np.minimum(longest / samples.sizes.max(axis=1, keepdims=True), 1)
-        self._extents = np.rint(samples.sizes * shrink).clip(1).astype(np.int32)
+        self._prepare, self._extents = prepare, self._shrunk(samples.sizes)
+        largest = (
+            np.full(2, longest)
+            if any(map(is_unmeasured, self._images))
+            else self._extents.max(axis=0)
+        )
         # Matrix units are fastest on multiples of eight.
-        self._canvas = (*(-(-self._extents.max(axis=0) // 8) * 8).tolist(), 3)
-        self._pool = ThreadPoolExecutor(CORES)
+        self._canvas = (*(-(-largest // 8) * 8).tolist(), 3)
+        self._pool = ThreadPoolExecutor(threads_for(self._images))
         self._lock = threading.Lock()
         self._fetch: Callable[[np.ndarray], Any] | None = None
 
     @property
-    def cache_bytes(self) -> int:
-        """The size of all the canvases."""
-        return len(self._samples) * int(np.prod(self._canvas))
+    def cache_bytes(self) -> float:
+        """The size of all the canvases, or infinity if the images are not to be read at once."""
+        if any(map(is_unchecked, self._images)):
+            return math.inf
+        return len(self._samples) * math.prod(self._canvas)
 
     def __call__(self, step: int, positions: np.ndarray) -> Example:
         with self._lock:
             if self.cache and not self._fetch:
-                self._fetch = self.cache(self._decode(np.arange(len(self._samples))))
-        rows = self._order(step, positions)
+                self._fetch = self.cache(
+                    self._decode(self._samples, np.arange(len(self._samples)))[0]
+                )
+        samples, rows = self._samples, self._order(step, positions)
         owners = positions.repeat(rows.size // positions.size)  # An example may have partners.
         seeds = [(self._seed, step, position) for position in owners.tolist()]
-        canvases: Any = (self._fetch or self._decode)(rows)
-        extents: Any = self._extents[rows]
-        return Example(
-            canvases, extents, padded_targets(self._samples, rows, self._capacity, seeds)
+        if is_deferred(self._images[0]):
+            records: list[Any] = [self._images[row] for row in rows.ravel()]
+            loaded = Samples.concatenate([*self._pool.map(lambda x: x.load(), records)])
+            samples, rows = self._prepare(loaded), np.arange(rows.size).reshape(rows.shape)
+        images: Any = (
+            (self._fetch(rows), self._extents[rows]) if self._fetch else self._decode(samples, rows)
         )
+        return Example(images[0], images[1], padded_targets(samples, rows, self._capacity, seeds))
 
     def names(self, step: int, positions: np.ndarray) -> list[str]:
         """Returns the display names of the images at these positions."""
         examples = self._order(step, positions).reshape(positions.size, -1)
         return [" + ".join(str(self._images[row]) for row in rows) for rows in examples]
 
-    def _decode(self, rows: np.ndarray) -> np.ndarray:
-        canvases = np.zeros((rows.size, *self._canvas), np.uint8)
+    def _shrunk(self, sizes: np.ndarray) -> np.ndarray:
+        shrink = np.minimum(self._longest / sizes.max(axis=-1, keepdims=True), 1)
+        return np.rint(sizes * shrink).clip(1).astype(np.int32)
 
-        def fill(canvas: np.ndarray, row: int) -> None:
-            height, width = self._extents[row].tolist()
-            pixels = decode(self._images[row], longest=self._longest)
+    def _decode(self, samples: Samples, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the canvases and the extents."""
+        canvases = np.zeros((rows.size, *self._canvas), np.uint8)
+        extents = self._shrunk(samples.sizes[rows.ravel()])
+
+        def fill(canvas: np.ndarray, extent: np.ndarray, row: int) -> None:
+            assert samples.pictures is not None
+            pixels = decode(image := samples.pictures[row], longest=self._longest)
+            if is_unmeasured(image):
+                extent[:] = self._shrunk(np.array(pixels.shape[:2]))
+            height, width = extent.tolist()
             fits = pixels.shape[:2] == (height, width)
             canvas[:height, :width] = pixels if fits else resize(pixels, (height, width))
 
-        list(self._pool.map(fill, canvases, rows.ravel()))
-        return canvases.reshape(*rows.shape, *self._canvas)
+        list(self._pool.map(fill, canvases, extents, rows.ravel()))
+        return canvases.reshape(*rows.shape, *self._canvas), extents.reshape(*rows.shape, 2)

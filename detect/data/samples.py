@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from detect.data.classes import join_classes, match_classes
 from detect.data.ingest.findings import Findings
+from detect.data.streaming import RemoteImage, is_deferred
 from detect.errors import UserError, suggest
 
 Id = str | int
@@ -82,6 +83,19 @@ class Samples:
             **{column: getattr(self, column)[boxes] for column in BOX_COLUMNS},
         )
 
+    def standing_in_for(self, deferred: Sequence[EncodedImage]) -> "Samples":
+        """Returns those images, whose annotations are unread, with ours repeated as theirs."""
+        repeated = self.take(np.arange(len(deferred)) % len(self))
+        return replace(repeated, ids=range(len(deferred)), pictures=deferred, names=())
+
+    def require_annotations(self) -> None:
+        """Refuses samples whose annotations are stand-ins."""
+        if any(map(is_deferred, self.pictures or ())):
+            raise UserError(
+                "The annotations of this training split are read only as it is trained on. Name "
+                "the set with --data, or train with --config.data.check_images=True."
+            )
+
     def keep_boxes(self, mask: np.ndarray) -> "Samples":
         """Returns the same images, with only the boxes where `mask` is true."""
         columns = {column: getattr(self, column)[mask] for column in BOX_COLUMNS}
@@ -106,7 +120,8 @@ class Samples:
 
     def digest(self) -> str:
         """Returns a short hash of the annotations and file lengths, which ignores the paths."""
-        lengths = [file.stat().st_size for file in self.pictures or () if isinstance(file, Path)]
+        files = (x for x in self.pictures or () if isinstance(x, Path | RemoteImage))
+        lengths = [x.stat().st_size if isinstance(x, Path) else x.remote.size for x in files]
         digest = hashlib.sha256(json.dumps([self.classes, [*map(str, self.ids)], lengths]).encode())
         for column in ("offsets", *IMAGE_COLUMNS, *BOX_COLUMNS):
             digest.update(getattr(self, column).astype("<f8").tobytes())

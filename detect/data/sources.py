@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from detect.common import gcs
 from detect.common.progress import log
 from detect.data import synthetic
 from detect.data.ingest.checking import check, describe
@@ -11,13 +10,11 @@ from detect.data.ingest.reading import read
 from detect.data.samples import Dataset
 
 
-def open_source(source: str | Path, *, images: str | Path | None = None, **options: Any) -> Dataset:
-    """Like `read`, but also takes `drawn:` names and gs:// URLs."""
+def open_source(source: str | Path, **options: Any) -> Dataset:
+    """Like `read`, but also takes `drawn:` names."""
     if str(source).startswith(synthetic.SCHEME):
         return synthetic.dataset(str(source))
-    if gcs.url_of(source):
-        source = gcs.local_with_neighbours(source)
-    return read(source, images=gcs.local(images) if images else None, **options)
+    return read(source, **options)
 
 
 def read_source(source: str | Path, **options: Any) -> Dataset:

@@ -205,7 +205,7 @@ def gather(tree: Tree) -> Tree:
     )
 
 
-def has_room_for(size: int) -> bool:
+def has_room_for(size: float) -> bool:
     """Whether data of this many bytes may stay on each device. Several hosts always stream."""
     limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     room = DATA_SHARE_OF_MEMORY * limit if limit else DATA_BYTES_ON_CPU

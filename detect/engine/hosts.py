@@ -16,7 +16,7 @@ from jax.experimental import multihost_utils
 
 from detect.common.progress import log
 from detect.engine.devices import DETERMINISM
-from detect.errors import UserError
+from detect.errors import Unavailable, UserError
 from detect.structures import Tree
 
 VARIABLE = "DETECT_DISTRIBUTED"
@@ -95,12 +95,14 @@ def together() -> Iterator[None]:
     """Runs a block of local work, and raises on all hosts a user error that any one meets."""
     try:
         yield
-    except (UserError, OSError) as error:
-        share(str(error))
+    except (UserError, OSError, Unavailable) as error:
+        share([str(error), isinstance(error, Unavailable)])
         raise
-    for index, message in enumerate(share(None)):
-        if message is not None:
-            raise UserError(f"On host {index}: {message}")
+    failures: list[Any] = share(None)
+    for index, failure in enumerate(failures):
+        if failure:
+            message, may_pass = failure
+            raise (Unavailable if may_pass else UserError)(f"On host {index}: {message}")
 
 
 def from_leader[T](function: Callable[[], T]) -> T:

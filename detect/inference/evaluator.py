@@ -16,6 +16,7 @@ from detect.common.progress import track
 from detect.data import Results, Samples
 from detect.data.loader import box_capacity, padded_targets
 from detect.data.resize import Placement
+from detect.data.streaming import threads_for
 from detect.engine import devices
 from detect.inference.batching import BATCH_ON_ACCELERATOR, map_batches
 from detect.inference.pipeline import Pipeline
@@ -123,7 +124,8 @@ class Evaluator:
         examples = prefetch_map(
             lambda row: (row, *self._pipeline.preprocess(files[row])),
             local_rows,
-            depth=2 * positions.size,
+            workers=(threads := threads_for(files)),
+            depth=max(2 * positions.size, threads),
         )
         nodes, capacity = self._scored_nodes(samples), self._capacity(samples)
 

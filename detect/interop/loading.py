@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from detect.common import gcs
+from detect.common import mirror
 from detect.common.gcs import Location
 from detect.data.classes import class_list
 from detect.errors import UserError
@@ -71,7 +71,7 @@ def open_onnx(
 ) -> OnnxRuntime:
     """Opens an exported file. The arguments are those of `load`."""
     engine = choose_engine(runtime)
-    if not (path := gcs.local(file)).exists():
+    if not (path := mirror.local(file)).exists():
         raise UserError(f"There is no model at {file}: no such file.")
     content = path.read_bytes()
     opened = OnnxRuntime(content, engine, source=str(file), classes=classes, precision=precision)

@@ -102,6 +102,7 @@ def caveat(scores: Mapping[str, Any]) -> str:
 
 def validate_results(results: Results, truth: Samples) -> Results:
     """Checks the results' indices against the ground truth, and returns them in float64."""
+    truth.require_annotations()
     rows, labels = np.asarray(results.rows, np.int64), np.asarray(results.labels, np.int64)
     for name, values, choices in (("rows", rows, truth.ids), ("labels", labels, truth.classes)):
         if ((values < 0) | (values >= len(choices))).any():

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from detect import ops
-from detect.common import components, gcs, pytrees
+from detect.common import components, mirror, pytrees
 from detect.common.files import (
     read_arrays,
     read_versioned,
@@ -74,7 +74,7 @@ def load(path: Path, trust: Collection[str] = ()) -> SavedModel:
     A spec that names code outside this package is refused, unless `trust` holds that module or
     that `module:function`.
     """
-    directory = find(gcs.local(path, without="checkpoints"))
+    directory = find(mirror.local(path, without="checkpoints"))
     try:
         record = read_versioned(directory / SPEC_FILE, FORMAT_VERSION)
         with refusing_damage(directory / SPEC_FILE):

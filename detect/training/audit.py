@@ -32,6 +32,7 @@ def audit(
         raise UserError("An audit needs a detector with a plain list of classes.")
     pipeline = Pipeline.of(spec, "auto", None).only(classes)
     samples = with_only(_images(opened, split), pipeline.classes).with_classes(pipeline.classes)
+    samples.require_annotations()
     seen = opened.trained_on()
     is_learnt = is_among(samples, seen) if seen else np.zeros(len(samples), bool)
 

@@ -16,6 +16,7 @@ from detect.common import components
 
 FORMAT_VERSION = 2
 VERSION_1_BEHAVIOUR = {
+    "data.check_images": True,
     "data.deduplicate": False,
     "data.unlabelled": "background",
     "train.init_rate": 1.0,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from detect import assemble, metrics
 from detect.assemble import Config, RunData
-from detect.common import gcs
+from detect.common import mirror
 from detect.common.gcs import Location
 from detect.data import Dataset, Results, Samples
 from detect.data.duplicates import Fingerprints
@@ -141,7 +141,7 @@ def score(
                 "--runtime."
             )
         if node_map:
-            taxonomy = taxonomy.with_map(gcs.local(node_map), samples.classes)
+            taxonomy = taxonomy.with_map(mirror.local(node_map), samples.classes)
         samples = taxonomy.relabel(samples)
     precision = config["train"]["precision"] if config else "auto"
     pipeline = Pipeline.of(spec, precision, image_size).only(classes)

@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 import jax
 
-from detect.common import components, gcs
+from detect.common import components, gcs, mirror
 from detect.common.files import (
     MALFORMED,
     read_arrays,
@@ -65,7 +65,7 @@ class RunDirectory:
 
     def __init__(self, location: gcs.Location) -> None:
         url = gcs.url_of(location)
-        self._mirror = gcs.Mirror(url, "write") if url else None
+        self._mirror = mirror.Mirror(url) if url else None
         self.location = gcs.path(location)
         self.path = self._mirror.folder if self._mirror else Path(location)
         self.model = self.path / store.FOLDER_IN_RUN
@@ -73,7 +73,7 @@ class RunDirectory:
     @classmethod
     def for_reading(cls, location: gcs.Location) -> "RunDirectory":
         """Opens a run without locking it. One on a bucket is copied, less its checkpoints."""
-        return cls(gcs.local(location, without=CHECKPOINTS_FOLDER))
+        return cls(mirror.local(location, without=CHECKPOINTS_FOLDER))
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
@@ -227,7 +227,7 @@ class RunDirectory:
 
     def write_divergence(self, note: dict[str, Any]) -> None:
         """Stores the note that `read_divergence` reads."""
-        (self.location / DIVERGED_FILE).write_bytes(json.dumps(note).encode())
+        write_atomic(self.location / DIVERGED_FILE, json.dumps(note).encode())
 
     def finish(self, steps: int, scores: dict[str, Any]) -> dict[str, Any]:
         """Records the final scores, which marks the run as ended, and returns them."""
@@ -250,8 +250,7 @@ class RunDirectory:
                 f"The workdir {self.path} cannot be written: {error.strerror}."
             ) from error
         if self._mirror:
-            stack.enter_context(self._mirror.leased())
-            self._mirror.pull()
+            stack.enter_context(self._mirror.opened())
 
     def _require_shared(self) -> None:
         probe = self.location / ".probe"

@@ -1,114 +1,156 @@
-"""A fake bucket, which has whole objects and nothing else."""
+"""An emulator of Cloud Storage's JSON API on the loopback address, which can be slow or down."""
 
+import asyncio
+import base64
+import bisect
 import contextlib
-import io
-import pickle
+import datetime
+import hashlib
+import json
+import threading
 import time
-from collections.abc import MutableMapping
-from urllib.parse import quote, unquote
+from typing import NamedTuple
 
-import fsspec
-from etils import epath
+from aiohttp import web
 
-from detect.common import gcs
-from detect.common.files import write_atomic
-
-PAUSE = 0.02
+PAGE = 1000
 
 
-class Bucket(fsspec.AbstractFileSystem):
-    """No append, rename, lock or empty folder, and each name takes only so many writes a second."""
+class Stored(NamedTuple):
+    content: bytes
+    generation: int  # Microseconds, as in the real service.
+    metadata: dict
+    md5: str
 
-    protocol, cachable = ("gs", "gcs"), False
 
-    def __init__(self, objects, **_):
-        super().__init__()
-        self.objects, self.writes, self.fails_on = objects, [], None
+class Bucket:
+    """Holds `objects` by "bucket/name", and notes `requests` as (method, name or None).
 
-    def ls(self, path, detail=True, **_):
-        prefix = self._strip_protocol(path) + "/"
-        names = {
-            prefix + name.removeprefix(prefix).split("/")[0]
-            for name in list(self.objects)
-            if name.startswith(prefix)
-        }
-        return [self.info(name) for name in names] if detail else list(names)
+    Attributes:
+        latency: Seconds that are added to each request.
+        fault: (method, name) -> None, or a status to fail with, or a float of seconds to take.
+        seconds_between_writes: A name that is written again sooner gets status 429.
+    """
 
-    def info(self, path, **_):
-        path = self._strip_protocol(path)
-        if path in self.objects:
-            content, written = self.objects[path]
-            return {
-                "name": path,
-                "type": "file",
-                "size": len(content),
-                "mtime": round(written / PAUSE),
-            }
-        if self.ls(path, detail=False):
-            return {"name": path, "type": "directory", "size": 0}
-        raise FileNotFoundError(path)
+    def __init__(self, seconds_between_writes=1.0):
+        self.objects, self.requests, self.writes = {}, [], []
+        self.latency, self.fault = 0.0, lambda *_: None
+        self.seconds_between_writes = seconds_between_writes
+        self._sorted = []
 
-    def _open(self, path, mode, **_):
-        assert mode in ("rb", "wb")
-        if mode == "rb":
-            self.info(path)
-            return io.BytesIO(self.objects[path][0])
-        if self.fails_on and self.fails_on in path:
-            raise ConnectionError("The network is down.")
-        return self._upload(path)
+    def store(self, name, content, metadata=None):
+        md5 = base64.b64encode(hashlib.md5(content).digest()).decode()
+        self.objects[name] = Stored(content, time.time_ns() // 1000, metadata or {}, md5)
+        self._sorted = []
 
-    @contextlib.contextmanager
-    def _upload(self, path):
-        yield (buffer := io.BytesIO())
-        self.store(path, buffer.getvalue())
-
-    def store(self, path, content):
-        assert time.monotonic() - self.objects.get(path, (b"", 0))[1] >= PAUSE, f"{path}: too soon"
-        self.objects[path] = content, time.monotonic()
-        self.writes.append(path)
-
-    def store_folder(self, path, folder):
+    def store_folder(self, name, folder):
         for file in filter(lambda one: one.is_file(), folder.rglob("*")):
-            self.store(f"{path}/{file.relative_to(folder).as_posix()}", file.read_bytes())
+            self.store(f"{name}/{file.relative_to(folder).as_posix()}", file.read_bytes())
 
-    def rm(self, path, **_):
-        self.info(path)
-        del self.objects[self._strip_protocol(path)]
+    def remove(self, name):
+        del self.objects[name]
+        self._sorted = []
 
-    def mv(self, *_, **__):
-        raise AssertionError("A bucket cannot rename.")
+    def fetched(self, suffix=""):
+        return [
+            name for method, name in self.requests if method == "READ" and name.endswith(suffix)
+        ]
+
+    async def handle(self, request):
+        bucket, key, upload = request.match_info["bucket"], request.match_info.get("key"), None
+        method = "READ" if request.query.get("alt") == "media" else request.method
+        if method == "POST":
+            assert request.query["uploadType"] == "multipart"
+            body = await request.read()
+            _, head, rest = body.split(body[: body.index(b"\n")], 2)
+            upload = json.loads(head.partition(b"\n\n")[2])
+            key, content = upload["name"], rest.partition(b"\n\n")[2].rpartition(b"\n--")[0]
+        name = key and f"{bucket}/{key}"
+        self.requests.append((method, name))
+        fault = self.fault(method, name or "")
+        await asyncio.sleep(self.latency + (fault if isinstance(fault, float) else 0))
+        if isinstance(fault, int):
+            return failure(fault)
+        if not name:
+            return self._list(bucket, request.query)
+        stored = self.objects.get(name)
+        if upload:
+            generation = stored.generation if stored else 0
+            if int(request.query.get("ifGenerationMatch", generation)) != generation:
+                return failure(412)
+            if time.time() - generation / 1e6 < self.seconds_between_writes:
+                return failure(429)
+            self.store(name, content, upload.get("metadata"))
+            self.writes.append(name)
+        elif not stored:
+            return failure(404)
+        elif method == "DELETE":
+            self.remove(name)
+            return web.Response(status=204)
+        elif method == "READ":
+            return _media(stored, request)
+        return web.json_response(self._resource(name))
+
+    def _list(self, bucket, query):
+        self._sorted = names = self._sorted or sorted(self.objects)
+        prefix, items, folders = f"{bucket}/{query.get('prefix', '')}", [], {}
+        page = {"kind": "storage#objects"}
+        for row in range(bisect.bisect_left(names, query.get("pageToken", prefix)), len(names)):
+            if not (name := names[row]).startswith(prefix):
+                break
+            end = name.find("/", len(prefix)) if query.get("delimiter") else -1
+            folder = name[len(bucket) + 1 : end + 1] if end >= 0 else None
+            if folder in folders:
+                continue
+            if len(items) + len(folders) == min(int(query.get("maxResults", PAGE)), PAGE):
+                page["nextPageToken"] = name
+                break
+            folders.update({folder: None}) if folder else items.append(self._resource(name))
+        return web.json_response(page | {"items": items, "prefixes": [*folders]})
+
+    def _resource(self, name):
+        stored, (bucket, _, key) = self.objects[name], name.partition("/")
+        updated = datetime.datetime.fromtimestamp(stored.generation / 1e6, datetime.UTC)
+        return {
+            **{"kind": "storage#object", "bucket": bucket, "name": key, "md5Hash": stored.md5},
+            **{"size": str(len(stored.content)), "generation": str(stored.generation)},
+            "updated": updated.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+            **({"metadata": stored.metadata} if stored.metadata else {}),
+        }
 
 
-class SharedObjects(MutableMapping):
-    """A bucket's objects as the files of one folder, for several processes."""
-
-    def __init__(self, folder):
-        self.folder = folder
-
-    def __getitem__(self, name):
-        try:
-            return pickle.loads((self.folder / quote(name, "")).read_bytes())
-        except FileNotFoundError:
-            raise KeyError(name) from None
-
-    def __setitem__(self, name, value):
-        write_atomic(self.folder / quote(name, ""), pickle.dumps(value))
-
-    def __delitem__(self, name):
-        (self.folder / quote(name, "")).unlink()
-
-    def __iter__(self):
-        return (unquote(file.name) for file in self.folder.iterdir() if file.suffix != ".partial")
-
-    def __len__(self):
-        return sum(1 for _ in self)
+def _media(stored, request):
+    headers, size = {"x-goog-generation": str(stored.generation)}, len(stored.content)
+    if "Range" not in request.headers:
+        return web.Response(body=stored.content, headers=headers)
+    start, stop, _ = request.http_range.indices(size)
+    if start >= size:
+        return failure(416)
+    headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+    return web.Response(body=stored.content[start:stop], status=206, headers=headers)
 
 
-def install(monkeypatch, objects):
-    """Sends every gs:// address to a new fake, and returns it."""
-    fake = Bucket(objects)
-    monkeypatch.setenv("EPATH_USE_TF", "0")
-    monkeypatch.setattr(epath.backend.fsspec_backend, "_get_filesystem", lambda name: fake)
-    monkeypatch.setattr(gcs, "SECONDS_BETWEEN_WRITES", PAUSE * 1.1)
-    monkeypatch.setattr(gcs, "SECONDS_BETWEEN_RENEWALS", 0.3)
-    return fake
+def failure(status):
+    message = "Anonymous caller has no access." if status == 401 else f"Status {status}."
+    return web.json_response({"error": {"code": status, "message": message}}, status=status)
+
+
+@contextlib.contextmanager
+def serving(bucket):
+    """Yields the variables that lead every client to the bucket, with no credentials."""
+    app, loop = web.Application(client_max_size=2**30), asyncio.new_event_loop()
+    for start in ("", "/download", "/upload"):
+        for end in ("", "/{key:.+}"):
+            app.router.add_route("*", start + "/storage/v1/b/{bucket}/o" + end, bucket.handle)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    loop.run_until_complete(runner.setup())
+    loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", 0).start())
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    try:
+        address = "http://{}:{}".format(*runner.addresses[0])
+        yield dict.fromkeys(["STORAGE_EMULATOR_HOST", "CLOUD_STORAGE_EMULATOR_ENDPOINT"], address)
+    finally:
+        asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()

@@ -1,30 +1,51 @@
-"""Runs and data on a fake bucket."""
+"""Runs on a bucket, through gcsfs and an emulator. Times are a thirtieth of the real ones."""
 
+import threading
 import time
 
 import pytest
 
 import detect
 from detect import UserError, sweeps
-from detect.common import gcs
+from detect.common import gcs, mirror
+from detect.common.mirror import Mirror
 from detect.engine.checkpoints import RECORD_FILE
-from tests.cluster.bucket import PAUSE
 from tests.cluster.processes import train_words
-from tests.helpers import cli_json
+from tests.helpers import cli_json, refusal, run_cli
 from tests.test_sweeps import VARIANTS
+
+pytestmark = pytest.mark.usefixtures("new_machine")
+
+MINUTE = 2.0
+
+
+def down_from(bucket, trigger, seconds):
+    """Makes every request fail for a while, from the first that names `trigger`."""
+    began = []
+
+    def fault(method, name):
+        if trigger in name and not began:
+            began.append(time.monotonic())
+        return 503 if began and time.monotonic() < began[0] + seconds else None
+
+    bucket.fault = fault
 
 
 @pytest.mark.slow
-def test_a_run_on_a_bucket_survives_the_loss_of_its_machine(bucket, new_machine, photos, tmp_path):
+def test_a_run_survives_outages_and_the_loss_of_its_machine(
+    bucket, new_machine, photos, tmp_path, monkeypatch
+):
     bucket.store_folder("b/photos [v2]", photos)
     words = train_words("ssd", "gs://b/photos [v2]", "gs://b/runs/a")
 
-    bucket.fails_on = "checkpoints/10/state/params"
-    with pytest.raises(AssertionError, match="network is down"):
-        cli_json(*words)
+    with monkeypatch.context() as patch:
+        patch.setattr(gcs, "PATIENCE", MINUTE)
+        down_from(bucket, "checkpoints/10/state/params", float("inf"))
+        status, _, err = run_cli(*words)
+    assert status == 75 and "has not answered" in err
     assert f"b/runs/a/checkpoints/10/{RECORD_FILE}" not in bucket.objects
-    bucket.fails_on, bucket.writes = None, []
-    bucket.store("b/runs/a/.lease", b"of a run that was killed")
+    bucket.writes.clear()
+    down_from(bucket, "checkpoints/10/state/params", 3 * MINUTE)
     new_machine()
     scores = cli_json(*words)
 
@@ -32,47 +53,74 @@ def test_a_run_on_a_bucket_survives_the_loss_of_its_machine(bucket, new_machine,
     assert [path for path in bucket.writes if "checkpoints/10/" in path][-1].endswith(RECORD_FILE)
     assert scores == cli_json(*train_words("ssd", photos, tmp_path))
     for name in ("model/weights.safetensors", "model/model.json"):
-        assert bucket.objects[f"b/runs/a/{name}"][0] == (tmp_path / name).read_bytes()
-    assert bucket.objects["b/runs/a/metrics.jsonl"][0].count(b"\n") == 10
+        assert bucket.objects[f"b/runs/a/{name}"].content == (tmp_path / name).read_bytes()
+    assert bucket.objects["b/runs/a/metrics.jsonl"].content.count(b"\n") == 10
     assert "b/runs/a/report.html" in bucket.objects and "b/runs/a/.lease" not in bucket.objects
     new_machine()
     assert cli_json("eval", "gs://b/runs/a")["per_class"] == scores["per_class"]
     assert detect.load("gs://b/runs/a").classes == ("circle", "cross", "ring")
 
 
-def test_a_live_run_keeps_its_lease_and_sends_its_logs(bucket, new_machine):
-    first = gcs.Mirror("gs://b/run", "write")
-    new_machine()
-    with first.leased():
-        (first.folder / "metrics.jsonl").write_bytes(b"{}")
+def test_a_slow_upload_keeps_the_lease(bucket, new_machine):
+    bucket.fault = lambda method, name: 1.0 * MINUTE if name.endswith("weights") else None
+    with (first := Mirror("gs://b/run")).opened():
+        (first.folder / "weights").write_bytes(bytes(2000))
+        (upload := threading.Thread(target=first.push)).start()
+        new_machine()
         with (
             pytest.raises(UserError, match="Another run is writing"),
-            gcs.Mirror("gs://b/run", "write").leased(),
+            Mirror("gs://b/run").opened(),
         ):
             pass
-        time.sleep(0.5)
-        assert "b/run/metrics.jsonl" in bucket.objects
+        assert upload.is_alive()
+    assert bucket.objects.keys() == {"b/run/weights"}
 
 
-def test_a_run_that_lost_its_lease_writes_nothing(bucket, new_machine):
-    mirror = gcs.Mirror("gs://b/run", "write")
-    with mirror.leased():
-        bucket.store("b/run/.lease", b"another run's")
-        (mirror.folder / "scores.json").write_bytes(b"{}")
-        with pytest.raises(UserError, match="taken over"):
-            mirror.push()
-    assert bucket.objects.keys() == {"b/run/.lease"}
+def test_logs_are_sent_as_they_grow_and_never_before_the_pull_has_ended(bucket):
+    bucket.store("b/run/metrics.jsonl", b"newer")
+    bucket.fault = lambda method, name: 0.8 if method == "READ" else None
+    run = Mirror("gs://b/run")
+    run.folder.mkdir(parents=True)
+    (log := run.folder / "metrics.jsonl").write_bytes(b"stale")
+    with run.opened():
+        assert log.read_bytes() == b"newer" and "b/run/metrics.jsonl" not in bucket.writes
+        log.write_bytes(b"newest")
+        while "b/run/metrics.jsonl" not in bucket.writes:
+            time.sleep(0.01)
 
 
-def test_a_copy_follows_the_bucket(bucket, new_machine):
-    bucket.store("b/d/old/a.txt", b"1"), bucket.store("b/d/b.txt", b"2")
-    folder = gcs.local("gs://b/d/")
-    time.sleep(2 * PAUSE)
-    bucket.rm("b/d/old/a.txt"), bucket.store("b/d/b.txt", b"3")
-    assert gcs.local("gs://b/d") == folder
+def test_a_run_that_is_taken_over_in_an_upload_changes_nothing_more(bucket):
+    def take_over(method, name):
+        if name.endswith("weights"):
+            bucket.store("b/run/.lease", b"", {"holder": "another"})
+            bucket.store(name, b"theirs")
+
+    bucket.store("b/run/old", b"")
+    with pytest.raises(UserError, match="taken over"), (run := Mirror("gs://b/run")).opened():
+        bucket.fault = take_over
+        (run.folder / "old").unlink()
+        for name in ("weights", "record.json"):
+            (run.folder / name).write_bytes(b"ours")
+    assert bucket.objects.keys() == {"b/run/.lease", "b/run/old", "b/run/weights"}
+    assert bucket.objects["b/run/weights"].content == b"theirs"
+
+
+def test_a_copy_follows_the_bucket_and_stays_in_its_folder(bucket):
+    for name in ("old/a.txt", "b.txt", "../outside.txt", "folder/"):
+        bucket.store(f"b/d/{name}", b"1")
+    folder = mirror.local("gs://b/d/")
+    bucket.remove("b/d/old/a.txt"), bucket.store("b/d/b.txt", b"3")
+    assert mirror.local("gs://b/d") == folder and not (folder.parent / "outside.txt").exists()
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"b.txt": b"3"}
+    assert mirror.local("gs://b/d/b.txt").read_bytes() == b"3"
     with pytest.raises(UserError, match="no such"):
-        gcs.local("gs://b/nothing")
+        mirror.local("gs://b/nothing")
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_missing_credentials_are_explained(bucket, status):
+    bucket.fault = lambda *_: status
+    assert "application-default login" in refusal("eval", "gs://b/run")
 
 
 @pytest.mark.slow

@@ -8,9 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from detect.data import choose_splits, read
+from detect import metrics
+from detect.data import Results, choose_splits, read
+from detect.data.loader import Loader
+from detect.data.readers import tfds as tfds_reader
 from tests.data import make
 from tests.data.make import HEIGHT, OTHER, SCENE, WIDTH, refused
+from tests.helpers import python, read_metrics, train_command
 
 pytest.importorskip("array_record", reason="TFDS prepares without TensorFlow only as ArrayRecord.")
 
@@ -167,17 +171,21 @@ def test_a_split_without_labels_cannot_be_chosen():
         choose_splits([dataset], test_split="test")
 
 
-def test_tfrecord_reads_the_same_from_its_folder(copy):
+def to_tfrecord(copy):
     from array_record.python.array_record_module import ArrayRecordReader
     from tensorboard.summary.writer.record_writer import RecordWriter
 
-    expected = scenes(copy)
     for path in list(copy.glob("*.array_record-*")):
         with (copy / path.name.replace("array_record", "tfrecord")).open("wb") as file:
             for record in ArrayRecordReader(str(path)).read_all():
                 RecordWriter(file).write(record)
         path.unlink()
     make.edit(copy / "dataset_info.json", '"array_record"', '"tfrecord"')
+
+
+def test_tfrecord_reads_the_same_from_its_folder(copy):
+    expected = scenes(copy)
+    to_tfrecord(copy)
     assert scenes(copy) == expected == {"train": SCENE, "validation": SCENES["validation"]}
     assert (
         read(copy).splits["train"].pictures[1].read_bytes()
@@ -236,3 +244,42 @@ def test_nothing_is_downloaded(prepared):
     refused("tfds:coco/2014", prepared, "tfds.builder('coco/2014')", "the original files")
     refused("tfds:coco/2014", "pip install tensorflow importlib_resources")
     refused("tfds:voc", "tfds:voc/2007, tfds:voc/2012")
+
+
+@pytest.mark.parametrize("name", ["tfds:coco", "tfds:imagenet2012"])
+def test_a_deferred_split_gives_the_loader_the_same_examples(name, monkeypatch):
+    monkeypatch.setattr(tfds_reader, "_STAND_INS", 1)
+    deferred, whole = (
+        read(name, check_images=False, defer=x).splits["train"] for x in (True, False)
+    )
+    assert len(deferred) == len(whole) and deferred.digest() != whole.digest()
+
+    def examples(samples):
+        loader = Loader(samples, lambda _, rows: rows, longest=32, capacity=3, seed=0)
+        batch = loader(0, np.arange(3))
+        batch = batch._replace(canvas=batch.canvas[:, :16])
+        return sorted(
+            b"".join(x[row].tobytes() for x in (*batch[:2], *batch.targets)) for row in range(3)
+        )
+
+    assert examples(deferred) == examples(whole)
+    with pytest.raises(ValueError, match="read only as it is trained on"):
+        metrics.score("coco", deferred, Results([], [], [], []))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["array_record", "tfrecord"])
+def test_a_set_on_a_bucket_trains_as_it_does_on_disk(kind, bucket, prepared, tmp_path):
+    folder = shutil.copytree(prepared / "coco", tmp_path / "sets/coco")
+    if kind == "tfrecord":
+        to_tfrecord(folder / "2017/5.0.0")
+    bucket.store_folder("bkt/coco", folder)
+    for name, root in {"disk": folder.parent, "bucket": "gs://bkt"}.items():
+        words = train_command(
+            "tfds:coco", tmp_path / name, **{"data.check_images": False, "data.deduplicate": False}
+        )
+        python("-m", "detect", *words, TFDS_DATA_DIR=str(root), XDG_CACHE_HOME=str(tmp_path))
+    disk, remote = (
+        [x["loss"] for x in read_metrics(tmp_path / name)] for name in ("disk", "bucket")
+    )
+    assert disk == remote and bucket.fetched("train." + kind + "-00000-of-00001")

@@ -1,4 +1,4 @@
-"""Local stand-ins for gcloud, uv and Slurm: `fakes.py PROGRAM ARGUMENT ...`.
+"""Local stand-ins for gcloud and uv: `fakes.py PROGRAM ARGUMENT ...`.
 
 All state is in the folder that FAKE_WORLD names, where an empty file switches a fault on.
 """
@@ -6,7 +6,6 @@ All state is in the folder that FAKE_WORLD names, where an empty file switches a
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -26,6 +25,8 @@ def happens_once(fault):
 
 
 def gcloud(words, flags):
+    if "autocheckpoint-enabled" in flags and words.pop(0) != "alpha":
+        sys.exit(2)
     assert words[:3] == ["compute", "tpus", "tpu-vm"] and flags["zone"] == "moon-1"
     verb, *words = words[3:]
     if (verb == "list" and happens_once("offline")) or (WORLD / f"broken-{verb}").exists():
@@ -37,7 +38,7 @@ def gcloud(words, flags):
         neighbour = {"name": "projects/p/locations/moon-1/nodes/other-pod", "state": "READY"}
         print(json.dumps([neighbour, node] if node else [neighbour]))
     elif verb == "create":
-        if node or happens_once("no-capacity"):
+        if node or happens_once("no-capacity") or (WORLD / "shortage").exists():
             sys.exit("Could not create.")
         name, labels = f"projects/p/locations/moon-1/nodes/{words[0]}", [flags["labels"].split("=")]
         node = {"name": name, "state": "READY", "labels": dict(labels)}
@@ -87,39 +88,6 @@ def uv(words, flags):
         sys.exit("No wheel fits.")
     else:
         shutil.copy(flags["requirement"], "installed.txt")
-
-
-def sbatch(words, flags):
-    """Runs the job at once, and from its top for as long as it is requeued."""
-    script = WORLD / "job.sh"
-    script.write_bytes(sys.stdin.buffer.read())
-    tasks = int(flags["nodes"]) * int(flags["ntasks-per-node"])
-    environment = os.environ | {"SLURM_JOB_ID": "7", "SLURM_NTASKS": str(tasks)}
-    while True:
-        status = subprocess.run(["bash", script], env=environment).returncode
-        if not happens_once("requeued"):
-            (WORLD / "job-status").write_text(str(status), encoding="utf-8")
-            return
-        restarts = int(environment.get("SLURM_RESTART_COUNT", 0)) + 1
-        environment["SLURM_RESTART_COUNT"] = str(restarts)
-
-
-def srun(words, flags):
-    """Exits with the highest status of its tasks."""
-    command = sys.argv[sys.argv.index(words[0], 2) :]
-    ranks = range(int(os.environ["SLURM_NTASKS"]))
-    tasks = [subprocess.Popen(command, env=os.environ | {"FAKE_RANK": str(r)}) for r in ranks]
-    status = max(task.wait() for task in tasks)
-    if (WORLD / "cancelled").exists() or (WORLD / "evicted").exists():
-        os.kill(os.getppid(), signal.SIGTERM)
-    if (WORLD / "evicted").exists():
-        (WORLD / "requeued").touch()
-    sys.exit(status)
-
-
-def scontrol(words, flags):
-    assert words == ["requeue", "7"]
-    (WORLD / "requeued").touch()
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ import sys
 import time
 from pathlib import Path
 
-world, rank = Path(os.environ["FAKE_WORLD"]), int(os.environ["FAKE_RANK"])
+world = Path(os.environ["FAKE_WORLD"])
+rank = int(os.environ.get("SLURM_PROCID") or os.environ["FAKE_RANK"])
 journal, peer = (world / f"starts-{number}.jsonl" for number in (rank, 1 - rank))
 
 
@@ -16,6 +17,8 @@ def starts(path):
 
 
 def save(*_):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    time.sleep(3 if action == "slow-to-save" else 0)
     (world / f"saved-{rank}").touch()
     sys.exit(75)
 
@@ -23,7 +26,7 @@ def save(*_):
 start = starts(journal)
 plan = json.loads((world / "plan.json").read_text(encoding="utf-8"))
 action = plan[min(start, len(plan) - 1)][rank]
-signal.alarm(30)  # No job outlives a broken test for long.
+signal.alarm(120)  # No job outlives a broken test for long.
 signal.signal(signal.SIGTERM, signal.SIG_IGN if action == "hang" else save)
 files = [path for path in Path().rglob("*.txt") if path.is_file()]
 record = {
@@ -43,10 +46,10 @@ match action:
     case "preempted" | "offline":
         (world / action).touch()
         sys.exit(1 if action == "preempted" else 0)
-    case "time-limit":
-        time.sleep(0.2)
-        os.kill(os.getppid(), signal.SIGTERM)
+    case "progress" | "same-step":
+        print(f"step {start if action == 'progress' else 0} of 9: loss 1.5, 2.0 images/s")
+        sys.exit(75)
     case "killed":
         os.kill(os.getpid(), signal.SIGKILL)
-time.sleep(20)
+time.sleep(100)
 sys.exit("Nothing stopped this job.")

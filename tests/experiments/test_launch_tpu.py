@@ -26,7 +26,7 @@ def launch(world, *options, **command):
 
 
 def lifecycle(world):
-    return [call[3] for call in world.calls("gcloud") if call[3] in ("create", "delete")]
+    return [word for call in world.calls("gcloud") for word in call if word in ("create", "delete")]
 
 
 def existing_pod(world):
@@ -74,6 +74,18 @@ def test_restarts_on_a_healthy_pod_and_failed_creations_share_the_cap(world):
     assert (status, lifecycle(world)) == (75, ["create", "create", "delete"])
     assert len(world.starts(0)) == 2
     assert "Giving up after 2 restarts" in output
+
+
+@pytest.mark.parametrize(("action", "status"), [("progress", 0), ("same-step", 75)])
+def test_progress_starts_the_count_again(world, action, status):
+    world.plan(*[[action] * 2] * 3, [0, 0])
+    assert launch(world, CREATE, "--retries=1")[0] == status
+
+
+def test_the_wait_for_a_machine_grows(world):
+    world.fault("shortage")
+    status, output = launch(world, CREATE, "--retries=4", "--poll=0.01")
+    assert (status, re.findall(r"in ([\d.]+) s", output)) == (75, ["0.01", "0.02", "0.04", "0.08"])
 
 
 def test_a_mistake_on_one_worker_ends_the_other_and_is_final(world):
@@ -135,9 +147,10 @@ def test_a_dry_run_prints_each_command_and_runs_none(world):
     assert (status, world.calls("gcloud")) == (0, [])
     assert not (world.repo / "runs").exists()
     printed = [shlex.split(line) for line in re.findall("^gcloud .*", output, re.MULTILINE)]
-    verbs = " ".join(command[4] for command in printed)
+    verbs = " ".join(command[command.index("tpu-vm") + 1] for command in printed)
     assert verbs == "list create scp ssh scp scp ssh ssh ssh ssh delete"
     assert {"--version=v2-alpha-tpuv5-lite", "--spot", "--project=p"} <= set(printed[1])
+    assert printed[1][1] == "alpha" and "--autocheckpoint-enabled" in printed[1]
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,13 @@
 """A real sweep under each launcher, on two hosts of two devices over the loopback address."""
 
 import json
+import os
 
 import pytest
 
 from detect import sweeps
-from tests.cluster import bucket
 from tests.cluster.processes import PATIENCE, free_address
+from tests.experiments.test_launch_slurm import output_of, submit
 from tests.experiments.world import finish, write
 from tests.test_sweeps import VARIANTS
 
@@ -14,16 +15,11 @@ pytestmark = pytest.mark.slow
 
 SCRIPT = """
 import os
-from pathlib import Path
-
-import pytest
 
 from detect.cli.experiment import main
-from tests.cluster import bucket
 from tests.helpers import terminating_at
 from tests.test_sweeps import VARIANTS
 
-bucket.install(pytest.MonkeyPatch(), bucket.SharedObjects(Path({objects!r})))
 # Under Slurm the first start meets its time limit, as the first variant diverges.
 limited = "SLURM_JOB_ID" in os.environ and "SLURM_RESTART_COUNT" not in os.environ
 with terminating_at("step 9 of 12" if limited else "Never"):
@@ -31,13 +27,10 @@ with terminating_at("step 9 of 12" if limited else "Never"):
 """
 
 
-@pytest.fixture
-def objects(world):
-    """Those of the bucket that the jobs see."""
-    (folder := world.root / "bucket").mkdir()
-    write(world.repo / "experiments/question.py", SCRIPT.format(objects=str(folder)))
+@pytest.fixture(autouse=True)
+def script(world):
+    write(world.repo / "experiments/question.py", SCRIPT)
     world.run_for_real(free_address())
-    return bucket.SharedObjects(folder)
 
 
 @pytest.fixture(scope="module")
@@ -55,19 +48,19 @@ def check(output, alone):
     assert "4 x cpu on 2 hosts" in output
 
 
-def test_under_slurm_and_past_a_time_limit(world, objects, photos, alone):
-    options = ["--time=1:00:00", "--nodes=2", f"--python={world.root / 'bin/python3'}"]
+def test_under_slurm_and_past_a_time_limit(world, slurm, photos, alone):
     command = ["experiments/question.py", f"--data={photos}", "--workdir=runs/sweep", "--json"]
-    _, output = finish(world.spawn("launch_slurm.py", *options, "--", *command), PATIENCE)
+    job = submit(world, command=command)
 
-    assert (world.root / "job-status").read_text("utf-8") == "0", output
-    check(output, alone)
-    assert len(world.calls("scontrol")) == 1 and "to try again" in output
+    assert slurm.outcome(job, PATIENCE) == ("COMPLETED", 0, 1), output_of(world, job)
+    check(output_of(world, job), alone)
+    assert "to try again" in output_of(world, job)
     assert (world.repo / "runs/sweep/comparison.html").exists()
 
 
-def test_on_a_pod_whose_disks_go_with_it(world, objects, photos, alone):
-    bucket.Bucket(objects).store_folder("b/photos", photos)
+def test_on_a_pod_whose_disks_go_with_it(world, bucket, photos, alone):
+    bucket.store_folder("b/photos", photos)
+    world.environment["STORAGE_EMULATOR_HOST"] = os.environ["STORAGE_EMULATOR_HOST"]
     options = ["--name=pod", "--zone=moon-1", "--type=v6e-8", "--poll=2"]
     command = [
         "experiments/question.py",
@@ -80,4 +73,4 @@ def test_on_a_pod_whose_disks_go_with_it(world, objects, photos, alone):
     assert status == 0 and not (world.root / "disks").exists(), output
     check(output, alone)
     kept = {"comparison.html", "plain-seed0/model/model.json", "too-fast-seed0/diverged.json"}
-    assert {f"b/sweep/{name}" for name in kept} <= set(objects)
+    assert {f"b/sweep/{name}" for name in kept} <= set(bucket.objects)

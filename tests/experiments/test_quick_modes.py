@@ -97,6 +97,6 @@ def test_weak_labels(table_of, with_voc_names, tmp_path):
 def test_weak_labels_keeps_its_data_on_a_bucket(table_of, with_voc_names, bucket, new_machine):
     bucket.store_folder("b/voc", with_voc_names)
     assert all_ran(table_of("weak_labels", "gs://b/voc", *quick("gs://b/runs"), "--only", "tree"))
-    kept = bucket.objects["b/runs/data/boxes/ImageSets/Main/train.txt"][0].split()
+    kept = bucket.objects["b/runs/data/boxes/ImageSets/Main/train.txt"].content.split()
     labelled = {name.rpartition("/")[2] for name in bucket.objects if "/data/labels/" in name}
     assert kept and labelled and len(kept) + len(labelled) == 30

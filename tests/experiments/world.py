@@ -1,4 +1,4 @@
-"""A repository with the launchers in it, and a PATH on which no real gcloud or Slurm is found."""
+"""A repository with the launchers in it, and a PATH on which no real gcloud is found."""
 
 import json
 import os
@@ -40,10 +40,10 @@ class World:
         # With -S Python starts faster, and finds neither the real pip nor the real detect.
         python = [sys.executable, "-S"]
         self.program("bin/python3", *python)
-        for name in ("bin/gcloud", "bin/sbatch", "bin/srun", "bin/scontrol", "uv"):
+        for name in ("bin/gcloud", "uv"):
             self.program(name, *python, str(HERE / "fakes.py"), Path(name).name)
-        for name in ("bash", "git", "rm", "tar"):
-            (root / "bin" / name).symlink_to(shutil.which(name))
+        self.link("bash", "git", "rm", "tar")
+        self.enter = []  # Comes before a launcher's command.
         write(root / "modules" / "pip.py", FAKE_PIP)
 
         shutil.copytree(HERE.parents[1] / "experiments", self.repo / "experiments")
@@ -52,6 +52,10 @@ class World:
         write(self.repo / "experiments" / "my sweep.py", job)
         write(self.repo / ".gitignore", "__pycache__/\n/runs/\n")
         self.git("init")
+
+    def link(self, *names):
+        for name in names:
+            (self.root / "bin" / name).symlink_to(shutil.which(name))
 
     def program(self, name, *command):
         write(self.root / name, f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
@@ -63,7 +67,9 @@ class World:
         self.environment["JAX_NUM_CPU_DEVICES"] = "2"
         self.environment["PYTHONPATH"] += f"{os.pathsep}{HERE.parents[1]}"
         # In the place of the launcher's own value, which would look for a real cluster.
-        place = f"DETECT_DISTRIBUTED=${{DETECT_DISTRIBUTED:+{address}/$FAKE_RANK/2}}"
+        place = (
+            f"DETECT_DISTRIBUTED=${{DETECT_DISTRIBUTED:+{address}/${{SLURM_PROCID:-$FAKE_RANK}}/2}}"
+        )
         script = f'#!/bin/sh\nexport {place}\nexec {shlex.quote(sys.executable)} "$@"\n'
         write(self.root / "bin" / "python3", script)
 
@@ -79,7 +85,7 @@ class World:
 
     def spawn(self, launcher, *arguments):
         return subprocess.Popen(
-            [sys.executable, "-S", f"experiments/{launcher}", *arguments],
+            [*self.enter, sys.executable, "-S", f"experiments/{launcher}", *arguments],
             cwd=self.repo,
             env=self.environment,
             stdout=subprocess.PIPE,

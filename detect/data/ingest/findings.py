@@ -38,6 +38,10 @@ REPAIRS = {
 }
 NOTES = {
     "model_labelled": "model-labelled images, whose drafts are as `detect predict` wrote them",
+    "unchecked": (
+        "images that are not read until they are needed, so only exact copies among them are "
+        "recognised; --config.data.check_images=True reads them now"
+    ),
     "empty_labels": "images labelled as empty, kept as background",
     "no_label_file": (
         "images with no label file, kept as background; --config.data.unlabelled=skip leaves "

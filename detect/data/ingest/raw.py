@@ -80,6 +80,8 @@ class RawDataset:
     unused_labels: list[str] = field(default_factory=list)  # stems of label files not read
     states_sizes: bool = True  # False if the format has no place for an image's size
     is_catalogue: bool = False  # Users fetch only some of the images that it describes.
+    # By split, all of its images, where `images` holds only a sample of them.
+    deferred: dict[str, Sequence[EncodedImage]] = field(default_factory=dict)
 
     @property
     def one_file_per_image(self) -> bool:

@@ -1,18 +1,21 @@
 """Reads a data set in any known format."""
 
 import gc
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from detect.data import streaming
 from detect.data.drafts import uncorrected
 from detect.data.ingest.findings import Findings, format_errors
-from detect.data.ingest.measuring import measure_images
+from detect.data.ingest.measuring import assume_headers, measure_images
 from detect.data.ingest.repair import SIZE_MISMATCHES, build_splits
 from detect.data.ingest.sources import read_raw
 from detect.data.ingest.unlabelled import UNLABELLED_CHOICES
 from detect.data.samples import Dataset
+from detect.data.streaming import Skeletons
 from detect.errors import UserError, suggest
 
 
@@ -35,11 +38,13 @@ def read(
     size_mismatch: str = "refuse",
     skip_unreadable: bool = False,
     unlabelled: str = "auto",
+    check_images: bool | None = None,
+    defer: bool = False,
 ) -> Dataset:
     """Reads, checks and repairs a data set, recognising its format and splits.
 
     Args:
-        source: A folder, an annotation file, a `data.yaml` or `tfds:NAME`.
+        source: A folder, an annotation file, a `data.yaml` or `tfds:NAME`. It may be on gs://.
         images: The folder of the images, if they are not with the annotations.
         pixels: If false, an image may be absent when the annotations state its size.
         classes: The classes to keep, in the order wanted. Other labels are left out.
@@ -48,6 +53,9 @@ def read(
         skip_unreadable: Whether to leave out broken images rather than refuse them.
         unlabelled: What to do with images that have no label file: keep them as "background",
             "skip" them, or with "auto" skip them only where they are most of a split.
+        check_images: Whether to read every image on a bucket. None does so for a small set.
+        defer: Whether a TFDS set's training split may be left unread too. Its samples are then
+            only for the loader, and their annotations are stand-ins.
 
     Raises:
         UserError: Once, listing everything that is refused.
@@ -58,17 +66,24 @@ def read(
     ):
         if value not in choices:
             raise UserError(f"data.{key} cannot be {value!r}. {suggest(str(value), choices)}")
-    image_dir = Path(images) if images else None
-    findings = Findings()
+    findings, skeletons = Findings(), Skeletons()
+    most_checked = {None: streaming.CHECKED_UP_TO, True: math.inf, False: 0}[check_images]
     dataset = Dataset((), {}, source=str(source), findings=findings)
     with findings.collecting(), _no_garbage_collection():
-        raw = read_raw(str(source), image_dir, findings, pixels=pixels, unlabelled=unlabelled)
+        most_read = most_checked if defer else math.inf
+        raw = read_raw(str(source), images, skeletons, findings, pixels, unlabelled, most_read)
+        for record in raw.images if skeletons.objects else ():
+            record.image = skeletons.image(record.image)
+        if len(raw.images) > most_checked:
+            assume_headers(raw.images, findings)
         raw.images = measure_images(
             raw.images, findings, pixels=pixels, skip_unreadable=skip_unreadable
         )
         names, splits = build_splits(raw, findings, subset=classes, size_mismatch=size_mismatch)
         for name, samples in splits.items():
             splits[name] = replace(samples, drafts=uncorrected(samples, Path(source).absolute()))
+        for name, deferred in raw.deferred.items():
+            splits[name] = splits[name].standing_in_for(deferred)
         for image in sorted({image for samples in splits.values() for image in samples.drafts}):
             findings.add("model_labelled", image)
         if not pixels:

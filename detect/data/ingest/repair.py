@@ -15,6 +15,7 @@ from detect.data.ingest.findings import Findings
 from detect.data.ingest.raw import ANY_FILE, RawDataset, RawImage, Units
 from detect.data.names import folder_of, split_order
 from detect.data.samples import Samples, box_areas, to_offsets
+from detect.data.streaming import RemoteImage
 from detect.errors import suggest
 
 MAX_BOXES_PER_IMAGE = 100_000
@@ -34,7 +35,7 @@ def build_splits(
         classes=classes,
         ids=[raw.id for raw in raw_images],
         pictures=[raw.image for raw in raw_images],  # type: ignore[misc]
-        names=[str(x.image if isinstance(x.image, Path) else x.name or x.id) for x in raw_images],
+        names=[*map(_name, raw_images)],
         sizes=np.array([_header(raw).upright_size for raw in raw_images], np.int64).reshape(-1, 2),
         offsets=to_offsets([len(raw.objects) for raw in raw_images]),
         boxes=np.fromiter(chain.from_iterable(x.box for x in objects), np.float64).reshape(-1, 4),
@@ -72,6 +73,11 @@ def build_splits(
         renamed = {classes[labels[k]] if labels[k] >= 0 else k: id_ for k, id_ in ids.items()}
         splits[name] = replace(samples.take(chosen), category_ids=renamed)
     return classes, splits
+
+
+def _name(raw: RawImage) -> str:
+    file = raw.image.path if isinstance(raw.image, RemoteImage) else raw.image
+    return str(file if isinstance(file, Path) else raw.name or raw.id)
 
 
 def _header(raw: RawImage) -> Header:

@@ -13,26 +13,37 @@ from detect.data.names import UNSPLIT, is_image, role
 from detect.data.parsing import suffix_of
 from detect.data.readers import class_folders, label_files, tfds, voc, yolo_config, yolo_splits
 from detect.data.readers.yolo_config import CONFIG_SUFFIXES, DataConfig, find_configs
+from detect.data.streaming import Skeletons
 from detect.errors import UserError
 
 FORMATS = (*formats.SUFFIXES, *label_files.READERS)
 
 
 def read_raw(
-    source: str, images: Path | None, findings: Findings, *, pixels: bool, unlabelled: str
+    source: str,
+    image_dir: str | Path | None,
+    skeletons: Skeletons,
+    findings: Findings,
+    pixels: bool,
+    unlabelled: str,
+    most_read: float,
 ) -> RawDataset:
-    """Reads a source's records, with their images and splits. `voc:PATH` names the format."""
+    """Reads a source's records, with their images and splits. `voc:PATH` names the format.
+
+    `most_read` is as for `tfds.read`.
+    """
     prefix, colon, rest = source.partition(":")
     if colon and prefix == "tfds":
-        return tfds.read(rest, findings)
+        return tfds.read(skeletons.local(tfds.locate(rest)), skeletons, findings, most_read)
     wanted = prefix if colon and prefix in FORMATS else None
-    path = _absolute(rest if wanted else source)
+    path = _absolute(skeletons.local(rest if wanted else source))
     if not path.exists():
         raise UserError(f"{path}: no such folder or file.")
-    if images and not (images := _absolute(images)).is_dir():
+    images = _absolute(skeletons.local(image_dir)) if image_dir else None
+    if images and not images.is_dir():
         raise UserError(f"{images}: no such folder of images.")
     if (path / tfds.MARKER).is_file() and (path / "features.json").is_file():
-        return tfds.read(str(path), findings)
+        return tfds.read(path, skeletons, findings, most_read)
     if path.is_dir():
         folder = Folder(path, findings, images)
         dataset = _from_folder(folder, wanted, findings)

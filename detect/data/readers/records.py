@@ -4,21 +4,25 @@ import struct
 import threading
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
+from detect.common import gcs
 from detect.errors import UserError
 
 Address = tuple[int, ...]
 
+SCAN_BYTES = 2**24
 
-class TFRecordFile:
+
+class TFRecordFile(NamedTuple):
     """Each record is its length (8 bytes), a checksum (4), its data and another checksum (4)."""
 
-    def __init__(self, path: Any):
-        self.path = path
+    path: str
+    remote: gcs.Object | None
 
     def scan(self) -> Iterator[tuple[Address, bytes]]:
-        with self.path.open("rb") as file:
+        with self._open() as file:
             while head := file.read(12):
                 start, length = file.tell(), struct.unpack_from("<Q", head.ljust(8))[0]
                 if length >= 2**31 or len(data := file.read(length)) < length or not file.read(4):
@@ -26,40 +30,52 @@ class TFRecordFile:
                 yield (start, length), data
 
     def read(self, address: Address) -> bytes:
-        with self.path.open("rb") as file:
+        if self.remote:
+            return self.remote.read_bytes(address[0], sum(address))
+        with self._open() as file:
             file.seek(address[0])
             return file.read(address[1])
 
+    def _open(self) -> IO[bytes]:
+        return self.remote.open(SCAN_BYTES) if self.remote else Path(self.path).open("rb")
 
-class ArrayRecordFile:
-    def __init__(self, path: Any):
-        self.path = path
+
+class ArrayRecordFile(NamedTuple):
+    """Its library reads a bucket by itself."""
+
+    path: str
+    remote: gcs.Object | None
 
     def scan(self) -> Iterator[tuple[Address, bytes]]:
-        for index in range(_open_array_record(self)[0].num_records()):
-            yield (index,), self.read((index,))
+        count = _open_array_record(self.path)[0].num_records()
+        for start in range(0, count, 64):
+            indices = range(start, min(start + 64, count))
+            yield from zip(zip(indices), self._read(list(indices)), strict=True)
 
     def read(self, address: Address) -> bytes:
-        reader, lock = _open_array_record(self)
+        return self._read(list(address))[0]
+
+    def _read(self, indices: list[int]) -> list[bytes]:
+        reader, lock = _open_array_record(self.path)
         try:
             with lock:
-                return reader.read(list(address))[0]
+                return reader.read(indices)
         except RuntimeError as error:
             raise UserError(f"{self.path}: damaged ({error}). Prepare the set again.") from None
 
 
 @lru_cache(128)  # ImageNet has 1,024 shards, more files than a process may keep open.
-def _open_array_record(file: ArrayRecordFile) -> tuple[Any, threading.Lock]:
+def _open_array_record(path: str) -> tuple[Any, threading.Lock]:
     try:
         from array_record.python.array_record_module import ArrayRecordReader
     except ImportError:
         raise UserError(
-            f"{file.path}: reading it needs `pip install array-record`. Where that does not "
+            f"{path}: reading it needs `pip install array-record`. Where that does not "
             "install, prepare the set as TFRecord."
         ) from None
-    reader = ArrayRecordReader(str(file.path), options="readahead_buffer_size:0,max_parallelism:0")
+    reader = ArrayRecordReader(path, options="readahead_buffer_size:0,max_parallelism:0")
     if not reader.ok():
-        raise UserError(f"{file.path}: truncated or damaged. Prepare the set again.")
+        raise UserError(f"{path}: truncated or damaged. Prepare the set again.")
     return reader, threading.Lock()
 
 
