@@ -14,6 +14,8 @@ if TYPE_CHECKING:  # An exported model runs without JAX.
 
 DEVICE_AXIS = "batch"
 """The name of the mapped axis over devices, across which batch norm takes its statistics."""
+DEFAULT_THRESHOLD = 0.3
+"""The score that a prediction must pass, for a model that stores no threshold of its own."""
 
 Size = tuple[int, int]
 Tree = Any

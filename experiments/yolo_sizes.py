@@ -38,7 +38,7 @@ def table(rows):
             lines[side] = {
                 "Size": side,
                 "mAP": spread([one["map"] for one in scores]),
-                "recall": spread([one["recall"] for one in scores]),
+                "recall at any score": spread([one["recall"] for one in scores]),
                 "Images per second": round(images_per_second(runs[0], side)),
                 "Published": f"{published:.3f} at {size}",
             }

@@ -20,6 +20,7 @@ from detect.engine.plan import Plan
 from detect.errors import UserError, suggest
 from detect.inference.evaluator import Evaluator
 from detect.inference.pipeline import Pipeline
+from detect.metrics.scores import HEADLINES, headlines
 from detect.models import build
 from detect.models.spec import check_image_size, variable_shapes
 from detect.models.transfer import PretrainedWeights, initialiser
@@ -95,6 +96,7 @@ def build_plan(config: Config, evaluate_start: bool = False) -> Plan:
         optimizer=components.bind(config["optimizer"]),
         schedule=lambda step: learning_rate * schedule(step, section["steps"]),
         learning_rate_factors={part: x for part, x in factors.items() if x not in (None, 1)},
+        score_titles=headlines(dict.fromkeys(HEADLINES.keys() - {"recall"}) | config["eval"]),
         seed=config["seed"],
         evaluate_start=evaluate_start,
         select_by="top1" if config["eval"]["metric"] == "top1" else "map",

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from detect import __version__
+from detect.cli import peers
 
 CONFIG = "a name from `detect configs`, or a config file"
 DATA = "a folder, an annotation file, a data.yaml or tfds:NAME"
@@ -30,6 +31,8 @@ def split_overrides(argv: Sequence[str] | None = None) -> tuple[dict[str, str], 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """Parses the arguments, with every `--config.KEY=VALUE` in the dictionary `overrides`."""
     parser, (overrides, rest) = _parser(), split_overrides(argv)
+    if rest and (advice := peers.advice(rest[0], rest[1:])):
+        parser.exit(2, f"detect: {advice}\n")
     args = parser.parse_args(rest)
     if overrides and not hasattr(args, "config"):
         parser.error(f"`detect {args.command}` takes no {OVERRIDE}KEY")
@@ -46,7 +49,7 @@ def _image_size(text: str) -> int | tuple[int, ...]:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        "detect", description="Train, score and run SSD and YOLO detectors. Try `detect demo`."
+        "detect", description="Train, score and run object detectors. Try `detect demo`."
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -137,6 +140,8 @@ def _parser() -> argparse.ArgumentParser:
         metavar="PATH",
         help="write a COCO .json file, or a folder of VOC files",
     )
+    add("--tile", action="store_true", help="score as `predict --tile` finds")
+    add("--report", type=Path, metavar="FILE", help="also write a page of the mistakes, as HTML")
     runtime(add)
     model_options(add)
 
@@ -152,7 +157,7 @@ def _parser() -> argparse.ArgumentParser:
         "--threshold",
         type=float,
         metavar="T",
-        help="the score that an object must pass; default: the model's, usually 0.3",
+        help="the score that an object must pass; default: the model's best on validation, or 0.3",
     )
     add(
         "--hierarchy-threshold",

@@ -26,10 +26,13 @@ def run(args: Namespace) -> Outcome:
         dataset = refusal.dataset
     report, fit = data.check(dataset), ""
     if config and not report["errors"]:
-        run_data = assemble.RunData.of(config, dataset)
-        start = assemble.load_start(config, dataset.classes)
-        report["fit"] = coverage(assemble.resolve(config, run_data, start), run_data.splits.train)
-        fit = _describe(report["fit"])
+        with dataset.findings.collecting():  # The config's refusal joins the report's.
+            run_data = assemble.RunData.of(config, dataset)
+            resolved = assemble.resolve(
+                config, run_data, assemble.load_start(config, dataset.classes)
+            )
+            report["fit"] = coverage(resolved, run_data.splits.train)
+            fit = _describe(report["fit"])
     if args.report:
         page.save(args.report, data_page.render(dataset, report, fit))
         log.info("The page is %s.", args.report)

@@ -1,6 +1,5 @@
 """`detect eval`."""
 
-import contextlib
 from argparse import Namespace
 from typing import Any
 
@@ -9,8 +8,8 @@ from detect.cli import Outcome, process
 from detect.common.text import pluralise
 from detect.data.sources import open_source
 from detect.errors import UserError
-from detect.inference.onnx_runtime import is_onnx
-from detect.training.evaluation import evaluate
+from detect.metrics.summary import summarise
+from detect.training.evaluation import evaluate, write_page
 
 
 def run(args: Namespace) -> Outcome:
@@ -24,18 +23,21 @@ def run(args: Namespace) -> Outcome:
 
 
 def _of_detections(args: Namespace) -> dict[str, Any]:
-    if args.classes is not None:
-        raise UserError("--classes chooses among a model's classes, and needs a MODEL.")
+    if args.classes is not None or args.tile:
+        raise UserError("--classes and --tile change how a model is run, and need a MODEL.")
     if args.data is None:
         raise UserError("Stored detections need their ground truth. Name it: --data=DATA.")
     dataset = open_source(args.data, images=args.images, pixels=False)
     name, truth = data.evaluation_split(dataset, args.split)
     results = data.read_detections(args.detections, truth, dataset.splits)
-    return metrics.score(args.metric or dataset.default_metric, truth, results) | {"split": name}
+    scores = summarise(args.metric or dataset.default_metric, truth, results) | {"split": name}
+    if args.report:
+        write_page(args.report, f"{args.detections} on {args.data}", scores, truth, results)
+    return scores
 
 
 def _of_model(args: Namespace) -> dict[str, Any]:
-    options = ("images", "split", "classes", "metric", "image_size", "runtime", "trust")
-    given = {name: getattr(args, name) for name in (*options, "node_map", "save_detections")}
-    with contextlib.nullcontext() if is_onnx(args.model) else process.tuned():
+    options = ("images", "split", "classes", "metric", "image_size", "runtime", "tile", "report")
+    given = {x: getattr(args, x) for x in (*options, "trust", "node_map", "save_detections")}
+    with process.tuned_for(args.model):
         return evaluate(args.model, args.data, **given)

@@ -17,7 +17,6 @@ from detect.data.parsing import walk
 from detect.data.videos import Moment, Video, is_url, is_video
 from detect.errors import UserError
 from detect.inference.detector import Detector
-from detect.inference.onnx_runtime import is_onnx
 from detect.inference.prediction import Prediction
 from detect.inference.tracking import Tracker
 from detect.inference.writer import NEXT_FILE, PredictionWriter
@@ -31,7 +30,7 @@ Source = Path | str | int
 
 
 def run(args: Namespace) -> Outcome:
-    with contextlib.nullcontext() if is_onnx(args.model) else process.tuned():
+    with process.tuned_for(args.model):
         return _predict(args)
 
 
@@ -77,15 +76,28 @@ class _Collector:
         tracker = Tracker(self._threshold) if self._args.track else None
         results = self._readable(paths, "Predicting", len(paths), tracker)
         results = map(tracker, results) if tracker else results
+        with_objects, totals = [], Counter[str]()
         for prediction in self._out.images(results) if self._out else results:
             records = self._confident(prediction).records()
             self.records += [{"image": str(prediction.image)} | record for record in records]
+            with_objects.append(bool(records))
+            totals.update(record["label"] for record in records)
+            if self._out:
+                continue
             title = f"{prediction.image}:"
             self.lines.append(title if records else f"{title} {self._nothing}")
             self.lines += [
                 f"  {record['score']:.2f}  {record['label']}  {[round(x) for x in record['box']]}"
                 for record in records
             ]
+        if self._out and with_objects:
+            found = f"{_listed(totals)} above {self._threshold:g}"
+            empty = (
+                f" Nothing is in {count:,} of them." if (count := with_objects.count(False)) else ""
+            )
+            self.lines.append(
+                f"In {pluralise(len(with_objects), 'image')}: {found}.{empty if totals else ''}"
+            )
         if tracker and paths:
             self.lines.append(f"Tracked in all: {_listed(tracker.counts)}")
 

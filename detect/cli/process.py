@@ -97,6 +97,13 @@ def tuned(*, distributed: bool = False) -> Iterator[None]:
         yield
 
 
+def tuned_for(model: str) -> contextlib.AbstractContextManager[None]:
+    """Is `tuned`, unless the model is an exported file, which needs no JAX."""
+    from detect.inference.onnx_runtime import is_onnx
+
+    return contextlib.nullcontext() if is_onnx(model) else tuned()
+
+
 def _cache_compilations() -> None:
     """Keeps compiled programs between runs, unless JAX has been given a cache already.
 

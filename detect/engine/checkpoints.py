@@ -39,6 +39,12 @@ def saved_steps(directory: Path) -> list[int]:
     return sorted((int(folder.name) for folder in complete), reverse=True)
 
 
+def latest_best(directory: Path) -> Best | None:
+    """Returns the best evaluation, as the newest checkpoint with an intact record has it."""
+    records = filter(None, (_read_record(directory / str(x)) for x in saved_steps(directory)))
+    return Best(**best) if (best := next(records, {}).get("best")) else None
+
+
 class Checkpoints:
     """One replica of the state as arrays by path, which opens on any number of devices.
 
@@ -135,13 +141,7 @@ class Checkpoints:
 
     def _verified_record(self, step: int) -> dict[str, Any] | None:
         folder = self._directory / str(step)
-        try:
-            record = json.loads((folder / RECORD_FILE).read_bytes())
-        except ValueError, OSError:
-            return None
-        if not isinstance(record, dict) or record.pop("checksum", None) != _checksum_of_json(
-            record
-        ):
+        if not (record := _read_record(folder)):
             return None
         intact = record["checksums"].items() <= _checksums(folder / "state").items()
         return record if intact else None
@@ -151,6 +151,14 @@ class Checkpoints:
             if folder.name.isdecimal() and int(folder.name) not in steps:
                 (folder / RECORD_FILE).unlink(missing_ok=True)
                 shutil.rmtree(folder)
+
+
+def _read_record(folder: Path) -> dict[str, Any] | None:
+    with contextlib.suppress(ValueError, OSError):
+        record = json.loads((folder / RECORD_FILE).read_bytes())
+        if isinstance(record, dict) and record.pop("checksum", None) == _checksum_of_json(record):
+            return record
+    return None
 
 
 def _checkpointer() -> Any:

@@ -91,13 +91,13 @@ def fit(
                 scores = task.evaluate(*on_host.weights)
             recorder.record(step, scalars, measurements, scores, on_host)
             if (requests.terminate or requests.interrupt) and step < plan.steps:
-                hosts.from_leader(recorder.opened.close)
+                hosts.from_leader(recorder.wait)
                 log.info("Stopped after saving step %d. The same command resumes the run.", step)
                 raise Stopped(step, requests.interrupt)
             if saving:
                 listener.saved()
             stepper.restart_clock()
-        hosts.from_leader(recorder.opened.close)
+        hosts.from_leader(recorder.wait)
     return recorder.best
 
 

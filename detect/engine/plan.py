@@ -32,6 +32,9 @@ class Plan:
         evaluate_start: Whether the first weights are scored too, and can stay the best.
         patience: The run ends after this many evaluations with no better score, unless None.
         profile: Whether to write a trace of a few steps, in the workdir's `profile/`.
+        steps_per_epoch: For the log, if the task has epochs.
+        seconds: For the log, how long the steps are meant to take, if that is known.
+        score_titles: The scores that the log shows, by key, if not all.
     """
 
     optimizer: Callable[..., optax.GradientTransformation]
@@ -53,3 +56,6 @@ class Plan:
     evaluate_start: bool = False
     patience: int | None = None
     profile: bool = False
+    steps_per_epoch: float | None = None
+    seconds: float | None = None
+    score_titles: Mapping[str, str] = dataclasses.field(default_factory=dict)

@@ -33,8 +33,14 @@ class Recorder:
         self._plan, self._workdir, self._publish = plan, workdir, publish
         is_leader = hosts.is_leader()
         self._checkpoints = Checkpoints(workdir / CHECKPOINTS_FOLDER) if is_leader else None
-        self._openers = [writers.json_lines, writers.tensorboard, *more_writers]
-        self._writers: list[Writer] = [functools.partial(writers.log_entry, steps=plan.steps)]
+        console = functools.partial(writers.console, plan)
+        self._openers: list[OpenWriter] = [
+            console,
+            writers.json_lines,
+            writers.tensorboard,
+            *more_writers,
+        ]
+        self._writers: list[Writer] = []
         self.opened = contextlib.ExitStack()
         """Leaving it closes the writers, and waits until everything is written."""
         if self._checkpoints:
@@ -89,6 +95,11 @@ class Recorder:
                 write(Entry(step, scalars, scores, histograms, images))
         if state is not None:
             self._save(state)
+
+    def wait(self) -> None:
+        """Waits until the latest checkpoint is written."""
+        if self._checkpoints:
+            self._checkpoints.wait()
 
     def _save(self, state: State) -> None:
         if self._checkpoints:

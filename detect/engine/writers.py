@@ -3,14 +3,17 @@
 import contextlib
 import json
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from detect.common.files import write_atomic
 from detect.common.progress import log
+from detect.engine.plan import Plan
 
 METRICS_FILE = "metrics.jsonl"
 
@@ -76,14 +79,36 @@ def tensorboard(workdir: Path, start: int) -> Iterator[Writer]:
         yield write
 
 
-def log_entry(entry: Entry, steps: int) -> None:
-    """Writes one line to the package's log."""
-    scalars = entry.scalars
-    shown = [f"loss {scalars['loss']:.4g}", f"{scalars['images_per_second']:.1f} images/s"]
-    shown += [f"{name} {x:.4f}" for name, x in entry.scores.items() if isinstance(x, float)]
-    if scalars["skipped_steps"]:
-        shown.append(f"{scalars['skipped_steps']} skipped")
-    log.info("step %d of %d: %s", entry.step, steps, ", ".join(shown))
+@contextlib.contextmanager
+def console(plan: Plan, workdir: Path, start: int) -> Iterator[Writer]:
+    """Writes a line to the package's log."""
+    opened, first = time.monotonic(), list[tuple[int, float]]()
+
+    def seconds_left(step: int) -> float | None:
+        """Goes by the plan's time while that lasts, as steps need not all be equally slow."""
+        now = time.monotonic()
+        first[:] = first or [(step, now)]
+        if plan.seconds and now < opened + plan.seconds:
+            return opened + plan.seconds - now
+        steps = step - first[0][0]
+        return (plan.steps - step) * (now - first[0][1]) / steps if steps else None
+
+    def write(entry: Entry) -> None:
+        scalars, scores = entry.scalars, entry.scores
+        shown = [f"loss {scalars['loss']:.4g}", f"{scalars['images_per_second']:.1f} images/s"]
+        if each := plan.steps_per_epoch:
+            shown.append(f"epoch {entry.step / each:.1f} of {plan.steps / each:.1f}")
+        if entry.step < plan.steps and (left := seconds_left(entry.step)):
+            shown.append(f"{tqdm.format_interval(left)} left")
+        titles = plan.score_titles or {name: name for name in scores}
+        shown += [
+            f"{titles[x]} {scores[x]:.4f}" for x in titles if isinstance(scores.get(x), float)
+        ]
+        if scalars["skipped_steps"]:
+            shown.append(f"{scalars['skipped_steps']} skipped")
+        log.info("step %d of %d: %s", entry.step, plan.steps, ", ".join(shown))
+
+    yield write
 
 
 def read_metrics(workdir: Path) -> list[dict[str, Any]]:

@@ -90,10 +90,12 @@ class Detector:
                     yield job.error or self._prediction(job, parts)
                     parts = []
 
-    def results(self, samples: data.Samples) -> data.Results:
+    def results(self, samples: data.Samples, *, tile: bool = False) -> data.Results:
         """Returns the detections on every image down to the least score, as metrics take them."""
         assert samples.pictures is not None
-        predictions = self.stream(list(samples.pictures), self.runtime.nms["score_threshold"])
+        predictions = self.stream(
+            list(samples.pictures), self.runtime.nms["score_threshold"], tile=tile
+        )
         each = map(_unless_error, track(predictions, "Evaluating", len(samples)))
         return data.Results.of((x.boxes, x.scores, x.class_ids) for x in each)
 

@@ -11,6 +11,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 MIN_FONT_SIZE = 11
+MAX_HIDDEN = 0.25
+"""A tag may cover this share of another object, or of another tag."""
 
 
 def class_colour(label: int) -> str:
@@ -21,20 +23,24 @@ def class_colour(label: int) -> str:
 
 def place_tags(
     boxes: np.ndarray, sizes: Sequence[tuple[float, float]], bounds: tuple[float, float]
-) -> list[list[float]]:
-    """Returns the top left corner of each box's tag, placed to hide least of earlier tags.
+) -> list[list[float] | None]:
+    """Returns the top left corner of the first boxes' tags, or None where one would hide too much.
 
-    `sizes` are the tags' and `bounds` the image's, as (width, height).
+    Each goes where it hides least of any box or earlier tag. `sizes` are the tags' and `bounds` the
+    image's, as (width, height).
     """
-    tags = np.zeros((len(boxes), 4))
-    for index, ((x1, y1, x2, y2), size) in enumerate(zip(boxes.tolist(), sizes, strict=True)):
+    taken, places = np.array(boxes, float).reshape(-1, 4), list[list[float] | None]()
+    for (x1, y1, x2, y2), size in zip(boxes.tolist(), sizes, strict=False):
         tops = (y1 - size[1], y1, y2, y2 - size[1])
         corners = np.array([(left, top) for left in (x1, x2 - size[0]) for top in tops])
         low = np.minimum(corners, np.subtract(bounds, size)).clip(0)[:, None]
-        shared = np.minimum(low + size, tags[:index, 2:]) - np.maximum(low, tags[:index, :2])
-        best = low[shared.clip(0).prod(axis=2).sum(axis=1).argmin(), 0]
-        tags[index] = *best, *(best + size)
-    return tags[:, :2].tolist()
+        shared = np.minimum(low + size, taken[:, 2:]) - np.maximum(low, taken[:, :2])
+        areas = (taken[:, 2:] - taken[:, :2]).prod(axis=1).clip(1)
+        hidden = (shared.clip(0).prod(axis=2) / areas).max(axis=1)
+        best = low[hidden.round(1).argmin(), 0]
+        places.append(best.tolist() if hidden.min() <= MAX_HIDDEN else None)
+        taken = np.vstack([taken, [*best, *(best + size)]]) if places[-1] else taken
+    return places
 
 
 @functools.cache
@@ -73,8 +79,10 @@ def draw_boxes(
     colours, places = [*map(class_colour, labels)], place_tags(boxes, sizes, size)
     for index in reversed(range(len(boxes))):
         pen.rectangle(boxes[index].tolist(), outline=colours[index], width=line)
-    for index in reversed(range(len(boxes))):
-        (left, top), (width, height) = places[index], sizes[index]
+    for index, place in reversed([*enumerate(places)]):
+        if not place:
+            continue
+        (left, top), (width, height) = place, sizes[index]
         pen.rectangle((left, top, left + width, top + height), fill=colours[index])
         pen.text((left + line, top), captions[index], fill="black", font=font)
     return image

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from detect import metrics, ops
+from detect import ops
 from detect.common.concurrency import prefetch_map
 from detect.common.progress import track
 from detect.data import Results, Samples
@@ -21,7 +21,7 @@ from detect.engine import devices
 from detect.inference.batching import BATCH_ON_ACCELERATOR, map_batches
 from detect.inference.pipeline import Pipeline
 from detect.inference.runtime import to_pixels
-from detect.metrics.tree import score_on_tree
+from detect.metrics.summary import summarise
 from detect.models.spec import variable_shapes
 from detect.structures import Detections, Loss, Targets, Tree, Weights
 
@@ -44,7 +44,7 @@ class Evaluator:
     def __init__(
         self,
         pipeline: Pipeline,
-        metric: str,
+        metric: str = "coco",
         *,
         batch_size: int | None = None,
         loss: Callable[..., Loss] | None = None,
@@ -57,10 +57,10 @@ class Evaluator:
         self._batch_size = (batch_size or default) * jax.device_count()
         forward = functools.partial(_detect_with_loss, pipeline, loss)
         self._forward = devices.parallel(forward, static=(0,), deterministic=deterministic)
-        self._latest: tuple[Samples, Weights, dict[str, Any], Results] | None = None
+        self._latest: tuple[Samples, Weights, Results, float] | None = None
 
     def __call__(self, samples: Samples, params: Tree, stats: Tree) -> dict[str, Any]:
-        return self.score(samples, params, stats)[0]
+        return self.score(samples, (params, stats))[0]
 
     def compile(self, samples: Samples) -> None:
         """Compiles the program for these samples ahead of time. It needs no weights."""
@@ -82,15 +82,29 @@ class Evaluator:
             list(self._predict(samples.take(np.arange(count) % len(samples)), placed))
         return (time.perf_counter() - start) / count
 
-    def score(self, samples: Samples, params: Tree, stats: Tree) -> tuple[dict[str, Any], Results]:
+    def score(
+        self, samples: Samples, weights: Weights, threshold: float | None = None
+    ) -> tuple[dict[str, Any], Results]:
         """Returns the scores, and the detections that they were computed from.
 
-        A repeat of the latest call, as a run's final scoring often is, computes nothing.
+        The threshold is by default the spec's, or else the best on these samples. A repeat of the
+        latest call, as a run's final scoring often is, detects nothing again.
         """
-        weights, latest = jax.device_get((params, stats)), self._latest
+        weights, latest, spec = jax.device_get(weights), self._latest, self._pipeline.spec
         if not (latest and latest[0] is samples and _are_equal(latest[1], weights)):
-            latest = self._latest = samples, weights, *self._score(samples, weights)
-        return dict(latest[2]), latest[3]
+            latest = self._latest = samples, weights, *self.detect(samples, weights)
+        results, loss = latest[2:]
+        options = {"floor": self._pipeline.nms["score_threshold"], "tree": spec.get("tree")}
+        scores = summarise(
+            self._metric, samples, results, spec.get("threshold", threshold), **options
+        )
+        return scores | {"eval_loss": loss} if self._loss else scores, results
+
+    @property
+    def latest_results(self) -> Results:
+        """The detections behind the latest scores."""
+        assert self._latest
+        return self._latest[2]
 
     def detect(self, samples: Samples, weights: Weights) -> tuple[Results, float]:
         """Returns the detections on every image, and the mean loss."""
@@ -100,16 +114,6 @@ class Evaluator:
             per_image.append(to_pixels(detections, placement))
             loss_sum, count = loss_sum + float(loss[0]), count + float(loss[1])
         return Results.of(per_image), loss_sum / max(count, 1)
-
-    def _score(self, samples: Samples, weights: Weights) -> tuple[dict[str, Any], Results]:
-        results, loss = self.detect(samples, weights)
-        if tree := self._pipeline.spec.get("tree"):
-            summary = score_on_tree(self._metric, samples, results, tree)
-        else:
-            summary = metrics.score(self._metric, samples, results)
-        if self._loss:
-            summary["eval_loss"] = loss
-        return summary, results
 
     def _predict(
         self, samples: Samples, weights: Weights

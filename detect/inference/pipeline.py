@@ -11,10 +11,10 @@ from jaxtyping import Array, UInt8
 from detect import data, ops
 from detect.data.resize import FILLS, Placement, preprocess
 from detect.engine import devices
-from detect.inference.runtime import DEFAULT_THRESHOLD, chosen_labels
+from detect.inference.runtime import chosen_labels
 from detect.models import build
 from detect.models.spec import Spec, check_image_size, check_spec
-from detect.structures import Detections, Model, Size, Tree, Weights, as_size
+from detect.structures import DEFAULT_THRESHOLD, Detections, Model, Size, Tree, Weights, as_size
 
 Candidates = tuple[Array, Array, Array | None]
 """The decoded boxes, scores and labels that `ops.nms` takes."""

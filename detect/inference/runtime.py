@@ -10,9 +10,7 @@ from detect import data
 from detect.data.classes import match_classes
 from detect.data.resize import Placement, preprocess
 from detect.errors import UserError, suggest
-from detect.structures import Detections, as_size
-
-DEFAULT_THRESHOLD = 0.3
+from detect.structures import DEFAULT_THRESHOLD, Detections, as_size
 
 PixelDetections = tuple[np.ndarray, np.ndarray, np.ndarray]
 """One image's boxes in its own pixels, its scores and its labels, without padding."""

@@ -9,6 +9,7 @@ from detect.data import Results, Samples
 from detect.data.samples import to_offsets
 from detect.metrics import voc
 from detect.metrics.diagnosis import BACKGROUND_IOU, Diagnosis
+from detect.structures import DEFAULT_THRESHOLD
 
 KINDS = ("missing", "wrong_class", "spurious", "poor_box")
 LIKELY = 0.75
@@ -77,7 +78,10 @@ class _Habits(NamedTuple):
     @classmethod
     def of(cls, diagnosis: Diagnosis) -> "_Habits":
         truth, hits = diagnosis.truth, diagnosis.true_positives
-        threshold, counts = diagnosis.best_threshold(), diagnosis.truth_counts + 2
+        threshold, counts = (
+            diagnosis.best_threshold() or DEFAULT_THRESHOLD,
+            diagnosis.truth_counts + 2,
+        )
         found = diagnosis.truth_indices[hits]
         recalls = (np.bincount(truth.labels[found], minlength=len(counts)) + 1) / counts
         pairs = diagnosis.above(threshold).confusions().tolist()

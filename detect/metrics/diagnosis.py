@@ -103,9 +103,11 @@ class Diagnosis:
         precision = np.divide(correct, kept, out=np.full(len(kept), np.nan), where=kept > 0)
         return ThresholdSweep(precision, correct / total, 2 * correct / (kept + total))
 
-    def best_threshold(self) -> float:
-        """Returns the score threshold with the best F1."""
-        return float(THRESHOLDS[self.sweep().best])
+    def best_threshold(self, least: float = 0.0) -> float | None:
+        """Returns the threshold, from `least` up, with the best F1, unless nothing is found."""
+        sweep = self.sweep()
+        sweep = sweep._replace(f1=np.where(least <= THRESHOLDS, sweep.f1, 0))
+        return float(THRESHOLDS[sweep.best]) if sweep.f1.any() else None
 
     def confusions(self) -> np.ndarray:
         """Returns rows of (true class, detected class, count), counting each box once.
@@ -122,14 +124,13 @@ class Diagnosis:
         """Returns the gain in mAP from fixing each type of error alone.
 
         The best wrong class or poor box on an undetected object becomes a true positive, and other
-        false positives are removed. An undetected object with neither is "missed", and is dropped.
+        false positives are removed. An undetected object with neither is "missed", and is found.
         """
         labels, correct, counts = self.results.labels, self.true_positives, self.truth_counts
 
-        def mean_ap(labels: np.ndarray, correct: np.ndarray, remaining: np.ndarray) -> float:
-            total = sum(average(*curve) for _, *curve in voc.pr_curves(labels, correct, remaining))
-            emptied = (remaining < counts.clip(max=1)).sum()  # These classes count as AP 1.
-            return float(total + emptied) / max(int((counts > 0).sum()), 1)
+        def mean_ap(labels: np.ndarray, correct: np.ndarray) -> float:
+            total = sum(average(*curve) for _, *curve in voc.pr_curves(labels, correct, counts))
+            return float(total) / max(int((counts > 0).sum()), 1)
 
         after, missed = {}, self.undetected
         for error in ERROR_TYPES:
@@ -137,9 +138,10 @@ class Diagnosis:
             missed = _without(missed, self.truth_indices[fixable])
             kept, new_labels = fixable | (self.match_types != error), labels.copy()
             new_labels[fixable] = self.truth.labels[self.truth_indices[fixable]]
-            after[error.name.lower()] = mean_ap(new_labels[kept], (correct | fixable)[kept], counts)
-        after["missed"] = mean_ap(labels, correct, counts - self._per_class(missed))
-        before = mean_ap(labels, correct, counts)
+            after[error.name.lower()] = mean_ap(new_labels[kept], (correct | fixable)[kept])
+        found = self.truth.labels[missed]
+        after["missed"] = mean_ap(np.r_[found, labels], np.r_[np.ones(len(found), bool), correct])
+        before = mean_ap(labels, correct)
         return {name: float(value - before) for name, value in after.items()}
 
     def _fixable(self, error: MatchType) -> np.ndarray:

@@ -22,7 +22,7 @@ HEADLINES = {
     "map": "mAP",
     "map_with_boxes": "mAP, trained with boxes",
     "map_without_boxes": "mAP, trained without",
-    "recall": "recall",
+    "recall": "recall at any score",
     "top1": "top-1",
     "top5": "top-5",
 }
@@ -73,13 +73,22 @@ def headlines(scores: Mapping[str, Any]) -> dict[str, str]:
     return {key: title for key, title in HEADLINES.items() if key in scores.keys() - repeated}
 
 
+def leading(scores: Mapping[str, Any]) -> dict[str, float | None]:
+    """Returns what a reader should see first, by title."""
+    figures = {title: scores[key] for key, title in headlines(scores).items() if key != "recall"}
+    if "threshold" in scores:
+        for name in ("precision", "recall"):
+            figures[f"{name} at {scores['threshold']:g}"] = scores[f"{name}_at_threshold"]
+    return figures
+
+
 def describe(scores: dict[str, Any]) -> str:
     """Formats the result of `score` as a text table."""
     stats = zip(coco.STATS, scores.get("stats", ()), strict=False)
     sections = [
+        leading(scores),
         scores.get("per_class", {}),
         {name: None if value < 0 else value for name, value in stats},
-        {name: scores[key] for key, name in headlines(scores).items()},
     ]
     width = max(len(name) for section in sections for name in section)
 

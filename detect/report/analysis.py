@@ -1,7 +1,8 @@
 """The error analysis for a run's page, as plain JSON, so that the page needs no data or model."""
 
 import math
-from typing import NotRequired, TypedDict
+from collections.abc import Mapping
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -24,22 +25,28 @@ class Analysis(TypedDict):
     pictures: int  # The number of images.
     confusions: list[list[int]]  # True class, predicted class, count; at the threshold.
     worst: list[Scene]
-    threshold: NotRequired[float]  # The best on validation, or else the default.
-    at_threshold: NotRequired[dict[str, float | None]]  # Precision, recall and F1 there.
-    sweep: NotRequired[dict[str, list[float | None]]]  # The same at each of `THRESHOLDS`.
+    threshold: NotRequired[float]  # That of the confusions and the worst images.
+    sweep: NotRequired[dict[str, list[float | None]]]  # Precision, recall and F1 at `THRESHOLDS`.
     curves: NotRequired[dict[str, list[float | None]]]  # By class, the precision at `RECALLS`.
     losses: NotRequired[dict[str, float]]  # The gain in mAP from fixing each type of error.
 
 
-def analyse(metric: str, samples: Samples, results: Results, threshold: float) -> Analysis:
-    """Analyses the results that `metric` has scored, in part at one of `THRESHOLDS`."""
-    if metric == "top1":
+def analyse(
+    scores: Mapping[str, Any], samples: Samples, results: Results, tree: Mapping[str, Any] | None
+) -> Analysis:
+    """Analyses the results that `summarise` has given these scores."""
+    if tree:
+        from detect.metrics.tree import flatten_tree  # It imports JAX.
+
+        samples, results = flatten_tree(samples, results, tree)
+    if (metric := scores["metric"]) == "top1":
         return _analyse_classifier(samples, results)
-    full = Diagnosis.of(samples, results)
-    sweep = full.sweep()
-    index = int(np.abs(THRESHOLDS - threshold).argmin())
+    full, threshold = Diagnosis.of(samples, results), scores["threshold"]
     kept = full.above(threshold)
-    by_threshold = {name: _to_json(values) for name, values in sweep._asdict().items()}
+    # Under the lowest score, nothing is known.
+    is_known = results.scores.min(initial=1) - THRESHOLDS[0] < THRESHOLDS
+    sweep = {name: np.where(is_known, x, np.nan) for name, x in full.sweep()._asdict().items()}
+    by_threshold = {name: _to_json(values) for name, values in sweep.items()}
     curves = voc.pr_curves(full.results.labels, full.true_positives, full.truth_counts)
     return Analysis(
         classes=list(samples.classes),
@@ -47,7 +54,6 @@ def analyse(metric: str, samples: Samples, results: Results, threshold: float) -
         confusions=kept.confusions().tolist(),
         worst=_worst_images(samples, kept),
         threshold=threshold,
-        at_threshold={name: values[index] for name, values in by_threshold.items()},
         sweep=by_threshold,
         curves={
             samples.classes[label]: _to_json(voc.precision_at(RECALLS, *curve))

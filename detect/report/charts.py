@@ -103,7 +103,7 @@ def curve(title: str, note: str, xs: np.ndarray, curves: Sequence[Any]) -> Html:
             points = _points(100 * xs, 70 - 70 * np.array(ys))
             area = tag("polygon", points=f"0,70 {points} 100,70") if len(curves) == 1 else None
             marks.append(tag("g", area, tag("polyline", points=points), class_=_colour(index)))
-    caption = tag("figcaption", tag("span", title, title=title), tag("b", note))
+    caption = tag("figcaption", tag("span", title), tag("b", note))
     plot = tag("svg", marks, viewBox="0 0 100 70", role="img", aria_label=title)
     return tag("figure", caption, plot, class_="curve")
 

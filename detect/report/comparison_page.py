@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from detect.common.text import pluralise
-from detect.metrics.scores import HEADLINES, caveat
+from detect.metrics.scores import HEADLINES, caveat, headlines
 from detect.metrics.voc import IOU_THRESHOLD
 from detect.report import charts, page
 from detect.report.analysis import RECALLS
+from detect.report.evaluation_page import MAX_CURVES, MISTAKES, about_curves, weakest_first
 from detect.report.markup import Html
 from detect.report.page import Section
 from detect.report.record import Record
-from detect.report.run_page import MAX_CURVES, MISTAKES, about_curves, weakest_first
 
 CHARTS = {
     "map": "mAP on validation",
@@ -22,6 +22,7 @@ CHARTS = {
     "learning_rate": "Learning rate",
     "images_per_second": "Images per second",
 }
+AT_THRESHOLD = ("precision_at_threshold", "recall_at_threshold", "threshold")
 ABSENT = "(not set)"
 
 
@@ -44,13 +45,25 @@ def render(runs: Sequence[Record]) -> Html:
 
 
 def _scores(runs: Sequence[Record]) -> Section:
-    keys = [key for key in HEADLINES if any(key in run.scores for run in runs)]
-    head = ["Run", *(HEADLINES[key] for key in keys), "Model", "Steps", "Split", "Metric"]
+    keys = [key for key in HEADLINES if any(key in headlines(run.scores) for run in runs)]
+    keys = [key for key in keys if key != "recall"]
+    head = [
+        "Run",
+        *(HEADLINES[key] for key in keys),
+        "Precision",
+        "Recall",
+        "At threshold",
+        "Model",
+        "Steps",
+        "Split",
+        "Metric",
+    ]
     rows = []
     for run in runs:
         bars = [page.bar(run.scores.get(key)) for key in keys]
         split, metric = run.scores["split"] or "none", run.settings["eval.metric"]
-        rows.append([run.name, *bars, run.family, run.progress, split, metric])
+        at = [page.score(run.scores.get(key)) for key in AT_THRESHOLD]
+        rows.append([run.name, *bars, *at, run.family, run.progress, split, metric])
     protocols = {
         (run.scores["metric"], run.settings.get(f"dataset.{split}"))
         for run in runs
@@ -60,7 +73,7 @@ def _scores(runs: Sequence[Record]) -> Section:
     if len(protocols) > 1:
         about = f"These come from different images or metrics, and do not rank the runs. {about}"
     about += "".join(f" {run.name}: {caveat(run.scores)}" for run in runs if caveat(run.scores))
-    return Section("Scores", about, page.table(head, rows))
+    return Section("Scores", about, page.table(head, rows, "numbers cards"))
 
 
 def _differences(runs: Sequence[Record]) -> Section:
@@ -98,12 +111,14 @@ def _classes(runs: Sequence[Record]) -> list[Section]:
 
 
 def _mistakes(runs: Sequence[Record]) -> Section:
-    analyses = {run.name: run.analysis for run in runs if run.analysis and "losses" in run.analysis}
-    head = ["Run", *(name for name, _ in MISTAKES.values()), "F1", "At threshold"]
-    rows = []
-    for name, analysis in analyses.items():
-        gains = [f"{analysis['losses'][key]:+.3f}" for key in MISTAKES]
-        f1 = page.score(analysis["at_threshold"]["f1"])
-        rows.append([name, *gains, f1, f"{analysis['threshold']:.2f}"])
+    head = [
+        "Run",
+        *(name for name, _ in MISTAKES.values()),
+    ]
+    rows = [
+        [run.name, *(f"{run.analysis['losses'][key]:+.3f}" for key in MISTAKES)]
+        for run in runs
+        if run.analysis and "losses" in run.analysis
+    ]
     about = f"The gain in mAP at IoU {IOU_THRESHOLD} from fixing one type of mistake alone."
-    return Section("Mistakes", about, page.table(head, rows))
+    return Section("Mistakes", about, page.table(head, rows, "numbers cards"))

@@ -6,11 +6,16 @@ import numpy as np
 
 from detect.metrics.diagnosis import NO_CLASS
 from detect.report import page
+from detect.report.analysis import Analysis
 from detect.report.markup import Html, tag
 
 MAX_CLASSES = 80
 MAX_PAIRS = 10
-MAX_NAME_LENGTH = 22
+
+
+def pairs(analysis: Analysis) -> np.ndarray:
+    """Returns an analysis's rows as an array."""
+    return np.array(analysis["confusions"], int).reshape(-1, 3)
 
 
 def totals(confusions: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -25,60 +30,43 @@ def totals(confusions: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray
 
 
 def matrix(confusions: np.ndarray, classes: Sequence[str]) -> Html:
-    """Draws the matrix of the classes that occur, or of the `MAX_CLASSES` with most mistakes."""
+    """Lays out the classes that occur, or the `MAX_CLASSES` with most mistakes, worst first.
+
+    It is a table whose columns go by number, so that any names fit, and stay in sight.
+    """
     true, predicted, correct = totals(confusions, len(classes))
     occurring = np.flatnonzero((true + predicted)[:-1])
     by_mistakes = np.argsort((2 * correct - true - predicted)[occurring], kind="stable")
-    shown = np.sort(occurring[by_mistakes[:MAX_CLASSES]]).tolist()
-    labels = [*shown, NO_CLASS] if true[NO_CLASS] + predicted[NO_CLASS] > 0 else shown
-    positions = {label: position for position, label in enumerate(labels)}
-    names = [*classes, "(nothing)"]
+    shown = occurring[by_mistakes[:MAX_CLASSES]].tolist()
+    numbers = {label: str(number) for number, label in enumerate(shown, 1)}
+    if true[NO_CLASS] + predicted[NO_CLASS]:
+        numbers = {NO_CLASS: "none"} | numbers
+    names, counts = [*classes, "nothing"], {(a, b): n for a, b, n in confusions.tolist()}
 
-    cell = int(np.clip(720 // max(len(positions), 1), 12, 56))
-    font_size, side = min(cell - 2, 13), cell * len(positions)
-    longest = max((len(names[label]) for label in positions), default=0)
-    margin = round(0.6 * font_size * min(longest, MAX_NAME_LENGTH)) + 30
-    marks = [tag("rect", width=side, height=side, class_="ground")]
-    for label, position in positions.items():
-        name, middle = _label(names[label]), (position + 0.5) * cell
-        marks.append(tag("text", name, x=-6, y=middle, text_anchor="end"))
-        marks.append(tag("text", name, x=6, y=middle, transform="rotate(-90)"))
-    centred = {"y": 10 - margin, "text_anchor": "middle", "class_": "axis"}
-    marks.append(tag("text", "Predicted", x=side / 2, **centred))
-    marks.append(tag("text", "True", x=-side / 2, transform="rotate(-90)", **centred))
-    for row, column, count in confusions.tolist():
-        if row in positions and column in positions:
-            about = f"{names[row]} as {names[column]}: {count:,}"
-            corner = positions[column] * cell, positions[row] * cell
-            marks.append(_cell(*corner, cell, count, count / true[row], row == column, about))
+    def cell(row: int, column: int) -> Html:
+        if not (count := counts.get((row, column))):
+            return tag("td")
+        # The square root keeps rare confusions visible.
+        shade = f"--shade:{0.08 + 0.5 * (count / true[row]) ** 0.5:.0%}"
+        about, kind = f"{names[row]} as {names[column]}", "c0" if row == column else "c1"
+        return tag("td", tag("span", f"{count:,}"), title=about, style=shade, class_=kind)
 
-    width = side + margin
-    box = f"{-margin} {-margin} {width} {width}"
-    plot = tag("svg", marks, viewBox=box, width=width, font_size=font_size, role="img")
+    def line(row: int) -> Html:
+        name = tag("th", row != NO_CLASS and tag("b", numbers[row]), " ", names[row])
+        return tag("tr", name, (cell(row, column) for column in numbers))
+
+    titles = (tag("th", number, title=names[label]) for label, number in numbers.items())
+    head = tag("thead", tag("tr", tag("th", "True, as predicted"), titles))
     note = f"The {len(shown)} classes with most mistakes, of {len(occurring):,}."
-    caption = tag("figcaption", note) if len(shown) < len(occurring) else None
-    return tag("figure", plot, caption, class_="matrix")
+    caption = tag("caption", note) if len(shown) < len(occurring) else None
+    table = tag("table", caption, head, tag("tbody", map(line, numbers)))
+    return tag("div", table, class_="scroll matrix")
 
 
 def most_confused(confusions: np.ndarray, classes: Sequence[str]) -> Html | None:
     """Returns a table of the most confused pairs of classes, or None if there are none."""
     true, predicted, _ = confusions.T
     mixed = confusions[(true != predicted) & (true != NO_CLASS) & (predicted != NO_CLASS)]
-    pairs = mixed[np.argsort(-mixed[:, 2], kind="stable")[:MAX_PAIRS]]
-    rows = ((f"{classes[a]}, predicted as {classes[b]}", f"{n:,}") for a, b, n in pairs)
+    most = mixed[np.argsort(-mixed[:, 2], kind="stable")[:MAX_PAIRS]]
+    rows = ((f"{classes[a]}, predicted as {classes[b]}", f"{n:,}") for a, b, n in most)
     return page.table(("Most confused", "Count"), rows)
-
-
-def _label(name: str) -> tuple[Html, str]:
-    shown = name if len(name) <= MAX_NAME_LENGTH else f"{name[: MAX_NAME_LENGTH - 2]}..."
-    return tag("title", name), shown
-
-
-def _cell(x: int, y: int, side: int, count: int, share: float, correct: bool, about: str) -> Html:
-    # The square root keeps rare confusions visible.
-    shade = 0.08 + 0.62 * share**0.5
-    square = tag("rect", x=x, y=y, width=side - 1, height=side - 1, fill_opacity=shade)
-    size = min(side * 0.42, 1.6 * side / len(str(count)), 13.0)
-    centre = {"x": x + side / 2, "y": y + side / 2}
-    number = tag("text", count, **centre, font_size=size) if size >= 7 else None
-    return tag("g", tag("title", about), square, number, class_="c0" if correct else "c1")

@@ -4,15 +4,15 @@ from pathlib import PurePath
 
 import numpy as np
 
-from detect import data
 from detect.data import Dataset, Samples
-from detect.data.ingest.checking import Report
+from detect.data.ingest.checking import Report, findings_of
 from detect.report import charts, page, scenes
-from detect.report.markup import Html, tag
+from detect.report.markup import Html, join, tag
 from detect.report.page import Section
 from detect.report.scenes import Scene
 
 EXAMPLES_PER_SPLIT = 8
+PLACES_UNFOLDED = 12
 COUNTS = {
     "images": "Images",
     "background": "Background",
@@ -36,14 +36,14 @@ def render(dataset: Dataset, report: Report, fit: str = "") -> Html:
     read_as = f", read as {report['format']}" if report["format"] else None
     tiles = page.tiles({name: f"{count:,}" for name, count in figures.items()})
     lead = page.paragraph(report["source"], read_as), tiles
-    findings = data.describe(report | {"splits": {}}) or "Nothing was repaired, noted or refused."
+    findings = _findings(report) or page.paragraph("Nothing was repaired, noted or refused.")
     rows = ([name, *(f"{split[key]:,}" for key in COUNTS)] for name, split in splits.items())
     sections = [
-        Section("Findings", "Counts below are after repairs.", tag("pre", findings)),
+        Section("Findings", "Counts below are after repairs.", findings),
         Section(
             "Splits",
             "A background image has no object.",
-            page.table(["Split", *COUNTS.values()], rows),
+            page.table(["Split", *COUNTS.values()], rows, "numbers cards"),
         ),
         Section("Classes", "Boxes or labelled images, rarest class first.", _classes(report)),
         Section("Fit", "How the boxes suit the config.", tag("pre", fit) if fit else None),
@@ -59,6 +59,20 @@ def render(dataset: Dataset, report: Report, fit: str = "") -> Html:
     sections.append(Section("Examples", "Evenly spaced, as they were read.", galleries))
     title = PurePath(report["source"]).name or report["source"]
     return page.document("Data set", title, lead, sections)
+
+
+def _findings(report: Report) -> Html:
+    refusals = (
+        [(len(errors), "reasons to refuse it", errors)] if (errors := report["errors"]) else []
+    )
+    parts: list[Html | None] = []
+    for title, found in ({"Refused": refusals} | findings_of(report)).items():
+        parts.append(tag("h3", title) if found else None)
+        for count, meaning, places in found:
+            summary = tag("summary", tag("b", f"{count:,}"), " ", meaning)
+            is_open = "" if len(places) <= PLACES_UNFOLDED or title == "Refused" else None
+            parts.append(tag("details", summary, tag("pre", "\n".join(places)), open=is_open))
+    return join(parts)
 
 
 def _classes(report: Report) -> Html | None:

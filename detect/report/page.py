@@ -83,7 +83,13 @@ def grid(figures: Iterable[Html | None], kind: str = "charts") -> Html | None:
 
 def table(head: Sequence[Any], rows: Iterable[Iterable[Any]], kind: str = "numbers") -> Html | None:
     """Builds a table, which scrolls if it is long. Returns None if it has no rows."""
-    if not (body := join(tag("tr", (tag("td", cell) for cell in row)) for row in rows)):
+
+    def line(row: Iterable[Any]) -> Html:
+        """On a phone, each row of the kind `cards` is a list of its cells, under their titles."""
+        titles = head if "cards" in kind else [None] * len(head)
+        return tag("tr", (tag("td", x, data_title=y) for x, y in zip(row, titles, strict=True)))
+
+    if not (body := join(map(line, rows))):
         return None
     titles = tag("thead", tag("tr", (tag("th", title) for title in head)))
     return tag("div", tag("table", titles, tag("tbody", body), class_=kind), class_="scroll")

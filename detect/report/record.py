@@ -17,6 +17,8 @@ class Record:
     final_scores: dict[str, Any] | None  # None until the run has ended.
     analysis: Analysis | None
     batch: list[Scene]
+    ending: str | None = None  # Why an unfinished run is not going, if that is known.
+    error: str | None = None
 
     @property
     def family(self) -> str:
@@ -49,10 +51,15 @@ class Record:
         return self.best | {"split": "validation"} if self.best else {"split": None}
 
     @property
+    def ended_early(self) -> bool:
+        """Whether a finished run has left steps untaken."""
+        return bool(self.log) and self.log[-1]["step"] < self.settings["train.steps"]
+
+    @property
     def progress(self) -> str:
         """The number of steps done, as text."""
         steps, done = self.settings["train.steps"], self.log[-1]["step"] if self.log else 0
-        is_whole = self.final_scores is not None and not (self.log and done < steps)
+        is_whole = self.final_scores is not None and not self.ended_early
         return f"{steps:,}" if is_whole else f"{done:,} of {steps:,}"
 
     def series(self, key: str) -> tuple[list[int], list[float | None]]:

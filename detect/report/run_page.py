@@ -1,38 +1,28 @@
 """The page about one run."""
 
+import shlex
 from collections.abc import Iterator
 
-import numpy as np
-
-from detect.metrics import METRICS, coco
-from detect.metrics.diagnosis import BACKGROUND_IOU, THRESHOLDS
-from detect.metrics.scores import HEADLINES, caveat
-from detect.metrics.voc import IOU_THRESHOLD
-from detect.report import charts, confusion, page, scenes
-from detect.report.analysis import RECALLS, Analysis
+from detect.metrics.scores import HEADLINES, headlines
+from detect.report import advice, charts, evaluation_page, page, scenes
 from detect.report.markup import Html, tag
 from detect.report.page import Section
 from detect.report.record import Record
+from detect.structures import DEFAULT_THRESHOLD
 
-MAX_CURVES = 96
-MISTAKES = {
-    "wrong_class": ("Wrong class", "On an object of another class"),
-    "poor_box": ("Poor box", f"The right class, at IoU {BACKGROUND_IOU} to {IOU_THRESHOLD}"),
-    "duplicate": ("Duplicate", "On an object that a higher-scoring detection has matched"),
-    "background": ("Background", "Any other false positive"),
-    "missed": ("Missed", "An object with no detection on it, at any score"),
+ENDINGS = {
+    None: "The run is unfinished: it is still going, or it was killed.",
+    "stopped": "The run is unfinished: it was stopped, and its own command resumes it.",
+    "diverged": "The run diverged, and is unfinished.",
+    "failed": "The run failed, and is unfinished.",
 }
-SWEEP_NAMES = {"precision": "precision", "recall": "recall", "f1": "F1"}
 
 
 def render(run: Record) -> Html:
     """Renders the page, with every section that the run has data for."""
-    sections = [Section("Training", "The logged values, by step.", page.grid(_training(run)))]
-    sections.append(_classes(run))
-    if analysis := run.analysis:
-        if "threshold" in analysis:
-            sections += [_curves(run, analysis), _mistakes(analysis)]
-        sections += [_confusion(analysis), _worst(analysis)]
+    first, *others = evaluation_page.sections(run.scores, run.analysis, _on_progress(run))
+    training = Section("Training", "The logged values, by step.", page.grid(_training(run)))
+    sections = [first, training, *others]
     about = "Examples from the first batch after augmentation, as the network saw them."
     gallery = scenes.gallery(run.batch, "batch") if run.batch else None
     sections.append(Section("Batch", about, gallery))
@@ -43,33 +33,45 @@ def render(run: Record) -> Html:
 
 
 def _lead(run: Record) -> list[Html | None]:
-    scores, analysis = run.scores, run.analysis
-    sentences = [f"The model is {run.family}, after {run.progress} steps."]
     if run.final_scores is None:
-        sentences.append("The run is unfinished, and its mistakes are analysed when it ends.")
+        sentences = [ENDINGS[run.ending]]
+    elif run.ended_early:
+        sentences = ["The run ended early, with no better score for train.patience."]
+    else:
+        sentences = ["The run has finished."]
+    sentences.append(f"It has taken {run.progress} steps of {run.family}.")
     if run.best:
-        sentences.append(f"The best on validation is step {run.best['step']:,}.")
+        sentences.append(f"Its model is that of step {run.best['step']:,}, the best on validation.")
     elif run.start_is_best:
         sentences.append("No step has beaten the starting model on validation.")
     if skipped := (run.series("skipped_steps")[1] or [0])[-1]:
         sentences.append(f"Steps that were not finite, and were skipped: {skipped:,}.")
-    if scores["split"]:
-        size = f" ({analysis['pictures']:,} images)" if analysis else ""
-        sentences.append(f"Scored on {scores['split']}{size}, by {METRICS[scores['metric']]}.")
-        sentences += filter(None, [caveat(scores)])
-    elif run.final_scores is not None:
+    if run.final_scores is not None and not run.scores["split"]:
         sentences.append("There were no validation or test images to score.")
-    figures = {name: page.score(scores[key]) for key, name in HEADLINES.items() if key in scores}
-    if analysis and "threshold" in analysis:
-        figures["F1"] = page.score(analysis["at_threshold"]["f1"])
-        figures["at threshold"] = f"{analysis['threshold']:.2f}"
-    stats = [page.score(None if value < 0 else value) for value in scores.get("stats", ())]
-    coco_table = page.table(coco.STATS, [stats], "stats") if stats else None
-    return [page.paragraph(" ".join(sentences)), page.tiles(figures), coco_table]
+    lead = [page.paragraph(" ".join(sentences)), tag("pre", run.error) if run.error else None]
+    if not run.scores["split"]:
+        return lead
+    has_tree = bool(run.settings.get("model.tree.parents"))
+    classes = list(run.scores.get("per_class", ())) if has_tree else None
+    flags = {"image-size": run.settings["eval.image_size"], "classes": classes}
+    is_stored = not has_tree and (run.best or run.start_is_best)
+    stored = run.scores.get("threshold") if is_stored else run.settings.get("model.threshold")
+    command = advice.predict_command("RUN", run.scores, stored or DEFAULT_THRESHOLD, flags)
+    return [*lead, *evaluation_page.lead(run.scores, run.analysis, command)]
+
+
+def _on_progress(run: Record) -> list[Html]:
+    if run.final_scores is None or not (scores := run.series(run.headline)[1]):
+        return []
+    unit = next((x for x in ("minutes", "epochs") if run.settings[f"train.{x}"]), "steps")
+    flag = "--config.train.steps" if unit == "steps" else f"--{unit}"
+    longer = f"{flag}={2 * run.settings[f'train.{unit}']:.10g}"
+    command = shlex.join(["detect", "train", "--workdir=RUN", longer])
+    return [advice.on_progress([x for x in scores if x is not None], command)]
 
 
 def _training(run: Record) -> Iterator[Html | None]:
-    scores = {name: run.series(key) for key, name in HEADLINES.items()}
+    scores = {name: run.series(key) for key, name in headlines(run.scores).items()}
     yield charts.lines("Scores on validation", _nonzero_series(scores), "Step", charts.UNIT)
     totals = {"training": run.series("loss"), "validation": run.series("eval_loss")}
     yield charts.lines("Loss", totals, "Step")
@@ -95,102 +97,3 @@ def _nonzero_series(series: charts.Series) -> charts.Series:
         for name, (steps, values) in series.items()
         if any(isinstance(value, int | float) and value for value in values)
     }
-
-
-def _classes(run: Record) -> Section:
-    precisions, analysis = run.scores.get("per_class", {}), run.analysis
-    if not analysis:
-        rows = ((name, page.bar(precisions[name])) for name in weakest_first(precisions))
-        return Section("Classes", "Lowest score first.", page.table(("Class", "AP"), rows))
-
-    classes = analysis["classes"]
-    true, predicted, correct = confusion.totals(_confusions(analysis), len(classes))
-    labels = {name: label for label, name in enumerate(classes)}
-
-    def accuracy(name: str, totals: np.ndarray) -> float | None:
-        return correct[labels[name]] / totals[labels[name]] if totals[labels[name]] else None
-
-    if "threshold" in analysis:
-        head, scores = ["Class", "AP", "Objects", "Precision", "Recall"], precisions
-        about = f"Precision and recall are at the threshold {analysis['threshold']:.2f}."
-    else:
-        head, about = ["Class", "Top-1", "Images", "Precision"], ""
-        scores = {name: accuracy(name, true) for name in classes}
-    cells = []
-    for name in weakest_first(scores):
-        precision, recall = page.score(accuracy(name, predicted)), page.score(accuracy(name, true))
-        row = [name, page.bar(scores[name]), f"{true[labels[name]]:,}", precision, recall]
-        cells.append(row[: len(head)])  # A classifier's table has no recall column.
-    return Section("Classes", f"Lowest score first. {about}", page.table(head, cells))
-
-
-def weakest_first(scores: dict[str, float | None]) -> list[str]:
-    """Returns the names by ascending score, followed by those that have none."""
-    return sorted(scores, key=lambda name: (scores[name] is None, scores[name]))
-
-
-def _curves(run: Record, analysis: Analysis) -> Section:
-    precisions, curves = run.scores["per_class"], analysis["curves"]
-    names = [name for name in weakest_first(precisions) if name in curves]
-    figures = (
-        charts.curve(name, page.score(precisions[name]), RECALLS, [curves[name]])
-        for name in names[:MAX_CURVES]
-    )
-    about = f"{about_curves(len(names))} Next to each name is its AP by the run's metric."
-    return Section("Precision and recall", about, page.grid(figures, "curves"))
-
-
-def about_curves(count: int) -> str:
-    """Returns the text that explains the curves of `count` classes."""
-    text = f"Precision (y) against recall (x), both from 0 to 1, at IoU {IOU_THRESHOLD}."
-    if count > MAX_CURVES:
-        text += f" These are the {MAX_CURVES} weakest of {count:,} classes."
-    return text
-
-
-def _mistakes(analysis: Analysis) -> Section:
-    threshold, at, gains = analysis["threshold"], analysis["at_threshold"], analysis["losses"]
-    series = {name: (THRESHOLDS, analysis["sweep"][key]) for key, name in SWEEP_NAMES.items()}
-    chart = charts.lines("By score threshold", series, "Threshold", charts.UNIT, rule=threshold)
-    largest = max(gains.values()) or 1
-    rows = (
-        ((name, tag("small", meaning)), page.bar(gains[key] / largest, f"{gains[key]:+.3f}"))
-        for key, (name, meaning) in MISTAKES.items()
-    )
-    about = (
-        "The threshold is the one with the best F1 on validation, or else the default: ",
-        tag("code", f"--threshold={threshold:.2f}"),
-        f", where precision is {page.score(at['precision'])} and recall {page.score(at['recall'])}."
-        f" The table gives the gain in mAP at IoU {IOU_THRESHOLD} from fixing one type of mistake "
-        "alone, so its rows need not add up to all that is lost.",
-    )
-    table = page.table(("Where mAP is lost", "Gain if fixed"), rows)
-    return Section("Mistakes", about, page.grid([chart, table], "halves"))
-
-
-def _confusion(analysis: Analysis) -> Section:
-    pairs, classes = _confusions(analysis), analysis["classes"]
-    about = "Each cell is shaded by its share of the row."
-    if "threshold" in analysis:
-        about += (
-            f" At the threshold {analysis['threshold']:.2f}, an undetected object is in "
-            "the last column, and a detection that is paired with no object is in the last row."
-        )
-    parts = [confusion.matrix(pairs, classes), confusion.most_confused(pairs, classes)]
-    return Section("Confusion", about, page.grid(parts, "beside") if len(pairs) else None)
-
-
-def _confusions(analysis: Analysis) -> np.ndarray:
-    return np.array(analysis["confusions"], int).reshape(-1, 3)
-
-
-def _worst(analysis: Analysis) -> Section:
-    about = "The wrong predictions with the highest scores."
-    if "threshold" in analysis:
-        about = (
-            "The images with most mistakes: ground truth on the left, and detections above "
-            f"{analysis['threshold']:.2f} on the right. Blue is correct, orange is undetected "
-            "or a false positive, and grey is ignored. Hover over a box to see its match."
-        )
-    worst = analysis["worst"]
-    return Section("Worst images", about, scenes.gallery(worst, "worst") if worst else None)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import unicodedata
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import TypedDict
@@ -118,12 +119,29 @@ def _marks(view: list[Mark], width: float, height: float) -> list[Html]:
         geometry = {"x": x1, "y": y1, "width": x2 - x1, "height": y2 - y1}
         outlines.append(tag("rect", title, **geometry, stroke=one["colour"], class_="box"))
     named = [one for one in view if one["stress"] or len(view) <= MAX_CAPTIONS][:MAX_CAPTIONS]
+    captions = [_shortened(one["caption"], (width - 4) / 5.6) for one in named]
     # Only a browser knows how wide text is, so each caption is fitted to an estimate.
-    lengths = [min(5.6 * len(one["caption"]), DISPLAY_SIDE - 4) for one in named]
-    places = place_tags(boxes[: len(named)], [(n + 4, 12) for n in lengths], (width, height))
+    lengths = [5.6 * _columns(text) for text in captions]
+    places = place_tags(boxes, [(n + 4, 12) for n in lengths], (width, height))
     tags = []
-    for one, length, (x, y) in zip(named, lengths, places, strict=True):
+    for one, caption, length, place in zip(named, captions, lengths, places, strict=True):
+        if not place:
+            continue
+        x, y = place
         background = tag("rect", x=x, y=y, width=length + 4, height=12, fill=one["colour"])
         fit = {"textLength": length, "lengthAdjust": "spacingAndGlyphs"}
-        tags.append(tag("g", background, tag("text", one["caption"], x=x + 2, y=y + 9.2, **fit)))
+        tags.append(tag("g", background, tag("text", caption, x=x + 2, y=y + 9.2, **fit)))
     return outlines[::-1] + tags[::-1]
+
+
+def _columns(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
+
+
+def _shortened(text: str, columns: float) -> str:
+    """Cuts out the middle, since long names tend to differ at their ends."""
+    keep = len(text) // 2
+    while keep > 1 and _columns(text) > columns:
+        keep -= 1
+        text = f"{text[:keep]}\N{HORIZONTAL ELLIPSIS}{text[-keep:]}"
+    return text

@@ -39,7 +39,7 @@ def audit(
     ranked = []
     if len(rows := np.flatnonzero(~is_learnt)):
         log.info("Searching %s that the model has not learnt.", pluralise(len(rows), "image"))
-        results = Evaluator(pipeline, "voc").detect(samples.take(rows), opened.saved.weights)[0]
+        results = Evaluator(pipeline).detect(samples.take(rows), opened.saved.weights)[0]
         ranked += _suspects(samples, rows, results)
     if len(rows := np.flatnonzero(is_learnt)):
         log.info("Cross-validating %s that the model has learnt.", pluralise(len(rows), "image"))

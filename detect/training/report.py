@@ -1,7 +1,9 @@
 """Gathers what the report on a run shows, and writes its page."""
 
-import os
-from collections.abc import Mapping, Sequence
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +14,12 @@ from detect.assemble.config import Config, flatten
 from detect.assemble.objective import augment_batch
 from detect.common import gcs, pytrees
 from detect.common.files import refusing_damage
-from detect.data import Results, Samples
+from detect.data import Results, Samples, Splits
 from detect.engine import devices
 from detect.engine.step import example_keys
-from detect.errors import UserError
-from detect.inference.runtime import DEFAULT_THRESHOLD
-from detect.metrics.diagnosis import Diagnosis
-from detect.metrics.tree import flatten_tree
+from detect.engine.writers import Entry, Writer
+from detect.errors import Damaged, Diverged, Stopped, UserError
+from detect.inference.evaluator import Evaluator
 from detect.report import comparison_page, page, run_page, scenes
 from detect.report.analysis import analyse
 from detect.report.markup import Html
@@ -60,27 +61,62 @@ def first_batch(config: Config, task: Task) -> list[Scene]:
     return drawn
 
 
+@contextlib.contextmanager
+def following(
+    run: RunDirectory,
+    config: Config,
+    splits: Splits,
+    evaluator: Evaluator,
+    batch: Future[list[Scene]],
+    workdir: Path,
+    start: int,
+) -> Iterator[Writer]:
+    """A writer that renews the run's page at each evaluation, and says how the run ends."""
+    stored = {}
+    with contextlib.suppress(Damaged):  # It is about to be replaced.
+        stored = run.read_analysis()
+    state = {key: stored.get(key) for key in ("analysis", "best_step")}
+    state |= {"batch": stored.get("batch", [])}
+
+    def write(entry: Entry) -> None:
+        if entry.scores.get("best_step") == entry.step and splits.validation:
+            scored = splits.validation, evaluator.latest_results, config["model"].get("tree")
+            state.update(analysis=analyse(entry.scores, *scored), best_step=entry.step)
+        if (
+            entry.scores
+            or entry.step == start + 1
+            or entry.step % config["train"]["checkpoint_every"] == 0
+        ):
+            state["batch"] = batch.result()
+            _write(run, state)
+
+    _write(run, state)
+    try:
+        yield write
+    except BaseException as error:
+        is_stop = isinstance(error, Stopped | KeyboardInterrupt)
+        ending = "stopped" if is_stop else "diverged" if isinstance(error, Diverged) else "failed"
+        with contextlib.suppress(OSError):  # The disk may be full.
+            _write(run, state | {"ending": ending, "error": None if is_stop else str(error)})
+        raise
+
+
 def write_final_report(
     run: RunDirectory,
     config: Config,
     scores: dict[str, Any],
-    scored: Mapping[str, tuple[Samples, Results]],
+    scored: tuple[Samples, Results] | None,
     batch: list[Scene],
 ) -> None:
-    """Analyses the final scoring of a run that is ending, and writes its page.
+    """Analyses the final scoring of a run that is ending, and writes its page."""
+    analysis = scored and analyse(scores, *scored, config["model"].get("tree"))
+    _write(run, {"steps": config["train"]["steps"], "analysis": analysis, "batch": batch}, scores)
 
-    `scored` has the results by split. Only validation may choose the threshold.
-    """
-    if tree := config["model"].get("tree"):
-        scored = {split: flatten_tree(*pair, tree) for split, pair in scored.items()}
-    analysis, threshold = None, DEFAULT_THRESHOLD
-    if "validation" in scored and scores["metric"] != "top1":
-        threshold = Diagnosis.of(*scored["validation"]).best_threshold()
-    if scored:
-        analysis = analyse(scores["metric"], *scored[scores["split"]], threshold)
-    run.write_analysis({"steps": config["train"]["steps"], "analysis": analysis, "batch": batch})
+
+def _write(run: RunDirectory, state: dict[str, Any], scores: dict[str, Any] | None = None) -> None:
+    run.write_analysis(state)
     with refusing_damage(f"A file of {run.location}"):
-        run.write_page(run_page.render(_read(run, _folder_name(run.path), scores)))
+        run.write_page(run_page.render(_read(run, run.name, scores)))
 
 
 def write_report(locations: Sequence[Path], out: Path | None = None) -> Path:
@@ -94,7 +130,7 @@ def write_report(locations: Sequence[Path], out: Path | None = None) -> Path:
         return out
     run = RunDirectory.for_reading(location)
     with refusing_damage(f"A file of {location}"):
-        content = run_page.render(_read(run, _folder_name(location)))
+        content = run_page.render(_read(run, RunDirectory(location).name))
     if out or gcs.url_of(location):
         page.save(out := out or Path(PAGE_FILE), content)
         return out
@@ -104,7 +140,7 @@ def write_report(locations: Sequence[Path], out: Path | None = None) -> Path:
 
 def render_comparison(locations: Sequence[Path]) -> Html:
     """Builds the page that compares runs."""
-    names = [_folder_name(location) for location in locations]
+    names = [RunDirectory(location).name for location in locations]
     if len(set(names)) < len(names):
         names = [gcs.url_of(location) or str(location) for location in locations]
     with refusing_damage(f"A file of {' or '.join(names)}"):
@@ -118,18 +154,13 @@ def _read(run: RunDirectory, name: str, scores: dict[str, Any] | None = None) ->
         raise UserError(f"{name} holds no {RECORD_FILE}. Give the workdir of a training run.")
     steps = record.config["train"]["steps"]
     scores, stored = scores or run.final_scores(steps), run.read_analysis()
-    is_current = scores is not None and stored.get("steps") == steps  # A run can be extended.
-    provenance = {"dataset": record.dataset, "environment": record.environment}
-    return Record(
-        name=name,
-        settings=flatten(record.config | provenance),
-        log=run.read_metrics(),
-        final_scores=scores,
-        analysis=stored["analysis"] if is_current else None,
-        batch=stored.get("batch", []),
+    settings = flatten(
+        record.config | {"dataset": record.dataset, "environment": record.environment}
     )
-
-
-def _folder_name(workdir: Path) -> str:
-    """Returns the last part of a path, also when that is given as a dot."""
-    return Path(os.path.abspath(workdir)).name  # noqa: PTH100 - `resolve` would follow links.
+    shown = Record(name, settings, run.read_metrics(), scores, None, stored.get("batch", []))
+    if scores is not None:  # The analysis may be of the run before it was extended.
+        is_current = stored.get("steps") == steps
+    else:
+        is_current = bool(shown.best and stored.get("best_step") == shown.best["step"])
+        shown = dataclasses.replace(shown, ending=stored.get("ending"), error=stored.get("error"))
+    return dataclasses.replace(shown, analysis=stored["analysis"] if is_current else None)

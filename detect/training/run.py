@@ -1,5 +1,6 @@
 """Runs one training from its request to its final scores, on one host or many."""
 
+import dataclasses
 import functools
 import shlex
 import time
@@ -11,20 +12,23 @@ import jax
 
 from detect import assemble
 from detect.assemble.config import Config, flatten
+from detect.assemble.datasets import trainable
 from detect.assemble.keys import properties
 from detect.common import components
 from detect.common.progress import log
 from detect.data import Results, Samples, Splits
 from detect.data.holdout import Selection
 from detect.engine import devices, hosts, signals
+from detect.engine.checkpoints import Best
 from detect.engine.loop import explaining_memory, fit
+from detect.engine.plan import Plan
 from detect.engine.step import new_weights, parallel_step
-from detect.engine.writers import Writer
+from detect.engine.writers import OpenWriter, Writer
 from detect.errors import Diverged
 from detect.inference.evaluator import Evaluator
 from detect.models import build, store
 from detect.models.spec import variable_shapes
-from detect.structures import Weights
+from detect.structures import DEFAULT_THRESHOLD, Weights
 from detect.training import history, report, sources, timing, trackers
 from detect.training.record import RunRecord, environment, fingerprint
 from detect.training.resume import Request, config_to_resume
@@ -103,7 +107,7 @@ def train(
             weights = functools.cache(lambda: _from_leader(config, first_weights))
             task_of = assemble.tasks_by_length(config, on_images, weights)
             compiled = parallel_step(task := task_of(config), plan)
-            if not resumed and assemble.is_timed(requested):
+            if is_timed := not resumed and assemble.is_timed(requested):
                 step = timing.seconds_per_step(config, task, plan, compiled, weights(), compiling)
                 config = timing.choose_length(
                     config, requested, splits, evaluator, weights(), step, began, competes
@@ -111,7 +115,9 @@ def train(
                 task, plan = task_of(config), assemble.build_plan(config, competes)
             hosts.from_leader(begin)
             publish = functools.partial(run.publish, config["model"])
-            writers = trackers.writers(run, config, callback)
+            following = functools.partial(report.following, run, config, splits, evaluator, batch)
+            writers: list[OpenWriter] = [following, *trackers.writers(run, config, callback)]
+            plan = _for_the_log(plan, config, splits, began if is_timed else None)
             try:
                 best = fit(task, plan, run.path, publish, compiled, writers)
             except Diverged as error:
@@ -120,7 +126,7 @@ def train(
             log.warning("No step beat the starting model on validation, so that is the model.")
         elif best:
             log.info("The model is that of step %d, the best on validation.", best.step)
-        scores, scored = _final_scores(run, config, splits, evaluator)
+        scores, scored = _final_scores(run, config, splits, evaluator, best)
 
         def finish() -> dict[str, Any]:
             last_entry = (run.read_metrics() or [{}])[-1]
@@ -129,6 +135,13 @@ def train(
             return run.finish(plan.steps, scores)
 
         return config, hosts.from_leader(finish)
+
+
+def _for_the_log(plan: Plan, config: Config, splits: Splits, began: float | None) -> Plan:
+    """Adds the length of an epoch and, for a run that has been timed, the seconds that are left."""
+    steps = len(trainable(config, splits.train)) * config["train"]["repeats"] / plan.batch_size
+    seconds = began and began + 60 * config["train"]["minutes"] - time.perf_counter()
+    return dataclasses.replace(plan, steps_per_epoch=steps, seconds=seconds)
 
 
 def _replay_advice(run: RunDirectory, config: Config) -> str:
@@ -157,18 +170,19 @@ def _start_competes(config: Config, splits: Splits, start: assemble.Start | None
 
 
 def _final_scores(
-    run: RunDirectory, config: Config, splits: Splits, evaluator: Evaluator
-) -> tuple[dict[str, Any], dict[str, tuple[Samples, Results]]]:
-    """Scores the stored model on test or else on validation. Also returns the results on each."""
-    parts = {"validation": splits.validation, "test": splits.test}
-    if not any(parts.values()):
-        return {"split": None}, {}
-    weights, scored = _from_leader(config, lambda: _stored_weights(run, config)), {}
-    for name, samples in parts.items():
-        if samples:
-            scores, results = evaluator.score(samples, *weights)
-            scores["split"], scored[name] = name, (samples, results)
-    return scores, scored
+    run: RunDirectory, config: Config, splits: Splits, evaluator: Evaluator, best: Best | None
+) -> tuple[dict[str, Any], tuple[Samples, Results] | None]:
+    """Scores the stored model on test or else on validation, at the threshold of validation."""
+    if not (samples := splits.test or splits.validation):
+        return {"split": None}, None
+    weights = _from_leader(config, lambda: _stored_weights(run, config))
+    threshold = best.scores.get("threshold") if best else DEFAULT_THRESHOLD
+    if threshold is None and splits.validation and config["eval"]["metric"] != "top1":
+        # The best evaluation is from a release that chose none.
+        threshold = evaluator.score(splits.validation, weights)[0]["threshold"]
+        hosts.from_leader(lambda: run.publish(config["model"], weights, threshold))
+    scores, results = evaluator.score(samples, weights, threshold)
+    return scores | {"split": "test" if splits.test else "validation"}, (samples, results)
 
 
 def _stored_weights(run: RunDirectory, config: Config) -> Weights:

@@ -2,21 +2,21 @@
 
 import os
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from detect import assemble, metrics
+from detect import assemble
 from detect.assemble import Config, RunData
 from detect.common import mirror
 from detect.common.gcs import Location
 from detect.data import Dataset, Results, Samples
 from detect.data.duplicates import Fingerprints
 from detect.data.names import role
-from detect.data.splits import with_only
 from detect.data.trees import Taxonomy
 from detect.engine import devices
 from detect.errors import UserError
 from detect.inference.detector import Detector
 from detect.inference.evaluator import Evaluator
+from detect.inference.jax_runtime import JaxRuntime
 from detect.inference.onnx_runtime import engine_unless_jax
 from detect.inference.pipeline import Pipeline
 from detect.interop import exporting, named
@@ -50,6 +50,14 @@ class Opened(NamedTuple):
     def config(self) -> Config | None:
         """That of the run."""
         return self.record.config if self.record else None
+
+    def metric(self, asked: str | None) -> str:
+        """Returns the metric to score by: the one asked for, the run's, or the data's usual one."""
+        if family_of(self.saved.spec).kind == "classifier":
+            return "top1"
+        return asked or (
+            self.config["eval"]["metric"] if self.config else self.dataset.default_metric
+        )
 
     def trained_on(self) -> Fingerprints | None:
         """Returns the images that the model has learnt, if that is known."""
@@ -117,42 +125,40 @@ def open_with_data(
     return Opened(saved, run_data.first_source, run, record, run_data, as_trained)
 
 
-def score(
+def detect(
     opened: Opened,
     samples: Samples,
     classes: Sequence[str] | None,
-    metric: str | None,
     image_size: int | Sequence[int] | None,
     runtime: str | None,
+    tile: bool,
     node_map: Location | None,
-) -> tuple[dict[str, Any], Samples, Results]:
-    """Returns the scores, the samples under the model's classes, and the detections on them."""
-    spec, config = opened.saved.spec, opened.config
-    engine = engine_unless_jax(runtime)
-    if config:
-        metric = metric or config["eval"]["metric"]
-        image_size = image_size or config["eval"]["image_size"]
-    is_classifier = family_of(spec).kind == "classifier"
-    metric = "top1" if is_classifier else metric or opened.dataset.default_metric
+) -> tuple[Pipeline, Samples, Results]:
+    """Returns the model's pipeline, the samples under its classes, and the detections on them."""
+    spec, weights, engine = opened.saved.spec, opened.saved.weights, engine_unless_jax(runtime)
     if taxonomy := Taxonomy.from_spec(spec):
-        if classes or engine:
+        if classes or engine or tile:
             raise UserError(
-                "A model with a tree is scored on all classes, in JAX. Leave out --classes and "
-                "--runtime."
+                "A model with a tree is scored on all classes and whole images, in JAX. Leave out "
+                "--classes, --tile and --runtime."
             )
         if node_map:
             taxonomy = taxonomy.with_map(mirror.local(node_map), samples.classes)
         samples = taxonomy.relabel(samples)
-    precision = config["train"]["precision"] if config else "auto"
+    precision = opened.config["train"]["precision"] if opened.config else "auto"
     pipeline = Pipeline.of(spec, precision, image_size).only(classes)
-    samples = (with_only(samples, classes) if classes else samples).with_classes(pipeline.classes)
+    samples = samples.with_classes(pipeline.classes)
     if engine:
-        detector = Detector(exporting.in_engine(pipeline, opened.saved.weights, engine))
-        results = detector.results(samples)
-        return metrics.score(metric, samples, results), samples, results
+        detector = Detector(exporting.in_engine(pipeline, weights, engine))
+        return pipeline, samples, detector.results(samples, tile=tile)
     devices.announce(pipeline.dtype)
-    scores, results = Evaluator(pipeline, metric).score(samples, *opened.saved.weights)
-    return scores, samples, results
+    if tile:
+        return (
+            pipeline,
+            samples,
+            Detector(JaxRuntime(pipeline, weights)).results(samples, tile=True),
+        )
+    return pipeline, samples, Evaluator(pipeline).detect(samples, weights)[0]
 
 
 def _names_in_use(dataset: Dataset) -> list[str]:

@@ -27,7 +27,7 @@ from detect.common.progress import log
 from detect.data.duplicates import Fingerprints
 from detect.data.holdout import Selection
 from detect.engine import hosts
-from detect.engine.checkpoints import Checkpoints, saved_steps
+from detect.engine.checkpoints import Checkpoints, latest_best, saved_steps
 from detect.engine.recorder import CHECKPOINTS_FOLDER
 from detect.engine.writers import METRICS_FILE, read_metrics
 from detect.errors import Damaged, UserError
@@ -126,7 +126,7 @@ class RunDirectory:
         return read_metrics(self.path)
 
     def read_analysis(self) -> dict[str, Any]:
-        """Reads what the report took from the data when the run last ended, if it has."""
+        """Reads what the report took from the data when it was last written."""
         path = self.path / ANALYSIS_FILE
         return read_versioned(path, ANALYSIS_VERSION) if path.exists() else {}
 
@@ -208,9 +208,17 @@ class RunDirectory:
         write_atomic(self.path / SELECTION_FILE, json.dumps(stored).encode())
         self._push()
 
-    def publish(self, spec: Spec, weights: Weights | None) -> None:
-        """Follows a checkpoint: makes these weights the run's model, if there are any."""
+    def publish(self, spec: Spec, weights: Weights | None, threshold: float | None = None) -> None:
+        """Follows a checkpoint: makes these weights the run's model, if there are any.
+
+        Its threshold is by default that of the best evaluation. A tree is scored without
+        descending it, so such a model stores none.
+        """
         if weights:
+            if threshold is None and (best := latest_best(self.path / CHECKPOINTS_FOLDER)):
+                threshold = best.scores.get("threshold")
+            if threshold is not None and not spec.get("tree"):
+                spec = spec | {"threshold": threshold}
             store.save(self.model, spec, *weights)
             if not (self.model / TRAINED_ON_FILE).exists() and (seen := read_trained_on(self.path)):
                 write_arrays(self.model / TRAINED_ON_FILE, {"digests": seen.digests})

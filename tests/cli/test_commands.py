@@ -6,6 +6,7 @@ import sys
 import pytest
 from PIL import Image
 
+from detect.cli.arguments import parse
 from tests import compilation
 from tests.helpers import cli_json, python, refusal
 
@@ -89,3 +90,19 @@ def test_every_command_takes_any_source_and_no_option_is_ignored(photos, tmp_pat
     assert len(fitted["sizes"]) == 2
     assert "from 1 to 256" in refusal("anchors", f"--data={photos}", "-k", "1000000")
     assert cli_json("check", photos, "--config.data.classes=('ring')")["classes"] == ["ring"]
+
+
+@pytest.mark.parametrize(
+    ("words", "ours"),
+    [
+        (["predict", "voc", "a.jpg", "--conf=0.5"], "--threshold"),
+        (["predict", "voc", "a.jpg", "conf=0.5"], "--threshold"),
+        (["eval", "voc", "--imgsz", "640"], "--image-size"),
+        (["train", "--imgsz=640"], "--config.model.image_size"),
+        (["train", "data=a.yaml"], "--data=a.yaml"),
+    ],
+)
+def test_a_peers_option_gets_the_name_of_ours(words, ours, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        parse(words)
+    assert ours in capsys.readouterr().err

@@ -36,7 +36,9 @@ def test_overlap_means_the_same_bytes_or_roboflow_copies_and_not_the_same_name(t
     shutil.copy(tmp_path / "train/b.jpg", tmp_path / "valid/d.jpg")
     report = inspect(tmp_path)
     examples = [str(tmp_path / "valid" / name) for name in ("d.jpg", "p_jpg.rf.2e.jpg")]
-    assert report["overlap"] == [{"splits": ["train", "valid"], "images": 2, "examples": examples}]
+    twins = [str(tmp_path / "train" / name) for name in ("b.jpg", "p_jpg.rf.1f.jpg")]
+    expected = {"splits": ["train", "valid"], "images": 2, "examples": examples, "twins": twins}
+    assert report["overlap"] == [expected]
     assert "in both train and valid" in describe(report)
 
 

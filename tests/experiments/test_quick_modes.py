@@ -61,7 +61,7 @@ def test_the_path_to_yolov2_and_its_last_model_at_other_sizes(table_of, photos, 
     path = table_of("yolo_path", photos, *quick(tmp_path))
     sizes = table_of("yolo_sizes", photos, *quick(tmp_path))
     assert all_ran(path) and len(path) == 6 and list(sizes) == ["32", "64", "96"]
-    assert sizes["64"]["recall"] == path["Multi-scale"]["recall"]
+    assert sizes["64"]["recall at any score"] == path["Multi-scale"]["recall at any score"]
 
 
 def test_the_classifiers(table_of, class_folders, tmp_path):

@@ -85,6 +85,12 @@ def test_a_single_type_of_error_is_all_that_is_lost(error, objects, detections, 
     assert gains == pytest.approx(NO_GAIN | {error: gain})
 
 
+def test_a_stray_box_does_not_hide_that_a_class_is_never_found():
+    objects = [(0, CAT), *((20 * n, DOG) for n in range(1, 5))]
+    gains = diagnose(objects, [(0, CAT, 0.9), (20, CAT, 0.1)]).map_gains(voc.all_points)
+    assert gains == pytest.approx(NO_GAIN | {"missed": 3 / 8, "wrong_class": 1 / 8})
+
+
 def test_difficult_boxes_and_crowds_are_ignored():
     objects = [(0, CAT), (20, CAT), (40, CAT)]
     detections = [(0, CAT, 0.9), (20, CAT, 0.8), (20, DOG, 0.7), (0, DOG, 0.6)]

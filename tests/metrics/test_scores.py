@@ -38,7 +38,7 @@ def test_the_table_names_its_protocol(metric, words):
     title, *lines = describe(score(metric, TRUTH, PERFECT)).splitlines()
     rows = [line.split() for line in lines]
     assert words in title
-    assert ["absent", "absent"] in rows and ["mAP", "1.0000"] in rows
+    assert ["absent", "absent"] in rows and ["AP" if metric == "coco" else "mAP", "1.0000"] in rows
     assert (["AP50", "1.0000"] in rows) == (metric == "coco")
 
 

@@ -6,10 +6,9 @@ from dataclasses import replace
 import lxml.html
 import numpy as np
 
-from detect import metrics
 from detect.assemble.config import load_config
 from detect.data import Results, synthetic
-from detect.metrics.tree import score_on_tree
+from detect.metrics.summary import summarise
 from detect.training.record import RunRecord
 from detect.training.report import write_final_report
 from detect.training.workdir import RunDirectory
@@ -33,7 +32,6 @@ def make_run(
     *,
     metric="voc",
     tree=None,
-    splits=("validation", "test"),
     **overrides,
 ):
     """Writes a finished run of 30 steps, with the report that training would write."""
@@ -41,11 +39,7 @@ def make_run(
     config["model"] |= {"classes": list(samples.classes if samples else "a"), "tree": tree}
     scores = {"split": None}
     if samples:
-        scores = (
-            score_on_tree(metric, samples, results, tree)
-            if tree
-            else metrics.score(metric, samples, results)
-        )
+        scores = summarise(metric, samples, results, None, tree=tree)
     log = [{"step": step, "loss": 60 / step, "box_loss": 20 / step} for step in (10, 20, 30)]
     if samples:
         log[1] |= scores
@@ -55,7 +49,7 @@ def make_run(
     workdir.mkdir(parents=True, exist_ok=True)
     (workdir / "config.json").write_text(json.dumps(record), "utf-8")
     (workdir / "metrics.jsonl").write_text("".join(json.dumps(x) + "\n" for x in log), "utf-8")
-    scored = dict.fromkeys(splits if samples else (), (samples, results))
+    scored = (samples, results) if samples else None
     write_final_report(RunDirectory(workdir), config, scores, scored, [])
     (workdir / "scores.json").write_text(json.dumps(scores | {"steps": 30}), "utf-8")
     return workdir
@@ -72,7 +66,8 @@ def sections(page):
 def rows(page, section):
     """Returns the text of each cell of a section's tables."""
     return [
-        [td.text_content() for td in tr] for tr in page.xpath(f"//*[@id='{section}']//tbody/tr")
+        [td.text_content() for td in tr]
+        for tr in page.xpath(f"//*[@id='{section}']//tbody/tr[not(th)]")
     ]
 
 

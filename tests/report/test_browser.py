@@ -102,8 +102,8 @@ def seen(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "figure_types"),
     [
-        ("run", {"chart", "curve", "matrix", "scene"}),
-        ("run on a phone", {"chart", "curve", "matrix", "scene"}),
+        ("run", {"chart", "curve", "scene"}),
+        ("run on a phone", {"chart", "curve", "scene"}),
         ("comparison", {"chart", "curve"}),
         ("data", {"chart", "scene"}),
     ],

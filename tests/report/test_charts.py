@@ -34,4 +34,10 @@ def test_a_line_runs_between_the_corners_and_skips_gaps():
 
 def test_tags_stay_inside_the_image_and_off_each_other():
     boxes = np.array([[10, 20, 50, 60], [12, 22, 52, 62], [90, 0, 100, 30]])
-    assert place_tags(boxes, [(30, 10)] * 3, (100, 100)) == [[10, 10], [12, 22], [70, 0]]
+    assert place_tags(boxes, [(30, 10)] * 3, (100, 100)) == [[10, 10], [12, 62], [70, 30]]
+
+
+def test_tags_leave_crowded_small_objects_in_sight():
+    corners = np.indices((10, 10)).reshape(2, -1).T * 10.0
+    places = place_tags(np.hstack([corners, corners + 8]), [(30, 10)] * 100, (100, 140))
+    assert any(places) and all(top >= 98 for _, top in filter(None, places))

@@ -10,12 +10,14 @@ import numpy as np
 
 from detect.common.text import pluralise
 from detect.data.duplicates import Fingerprints, find_copies, find_named_copies, original_names
-from detect.data.ingest.findings import MAX_EXAMPLES, NOTES, REPAIRS, format_errors
+from detect.data.ingest.findings import NOTES, REPAIRS, format_errors
 from detect.data.ingest.reading import Refused, read
 from detect.data.names import role
 from detect.data.samples import Dataset, Samples
 
 Report = dict[str, Any]
+
+PLACES_SHOWN = 3
 
 
 def inspect(source: str | Path, **options: Any) -> Report:
@@ -81,9 +83,10 @@ def _overlaps(splits: Mapping[str, Samples]) -> list[Report]:
             by_pixels = find_copies(fingerprints(pair[1]), fingerprints(pair[0]))
             twins = np.where(by_pixels >= 0, by_pixels, twins)
         if len(rows := np.flatnonzero(twins >= 0)):
-            names = second.pictures or second.ids
-            examples = [str(names[row]) for row in rows[:MAX_EXAMPLES].tolist()]
+            ours, theirs = (part.pictures or part.ids for part in (second, first))
+            examples = [str(ours[row]) for row in rows.tolist()]
             overlaps.append({"splits": list(pair), "images": len(rows), "examples": examples})
+            overlaps[-1]["twins"] = [str(theirs[row]) for row in twins[rows].tolist()]
     return overlaps
 
 
@@ -106,25 +109,37 @@ def describe(report: Report) -> str:
         if report["format"]:
             title += f", read as {report['format']}"
         sections += [[title], _format_table(report)]
-    for title, key, meanings in (("Repaired:", "repairs", REPAIRS), ("Noted:", "notes", NOTES)):
-        lines = []
-        for kind, count in report[key].items():
-            lines += _format_finding(count, meanings[kind], report["examples"][kind])
-        sections.append([title, *lines] if lines else [])
-    lines = []
-    for overlap in report["overlap"]:
-        meaning = "images in both {} and {}, or nearly the same in both".format(*overlap["splits"])
-        lines += _format_finding(overlap["images"], meaning, overlap["examples"])
-    if classes := report["untrained_classes"]:
-        lines += _format_finding(len(classes), "classes with no example in training", classes)
-    sections.append(["Warnings:", *lines] if lines else [])
+    for title, found in findings_of(report).items():
+        lines = [line for finding in found for line in _format_finding(*finding)]
+        sections.append([f"{title}:", *lines] if lines else [])
     if report["errors"]:
         sections.append(["Refused:\n  " + format_errors(report["errors"])])
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 
-def _format_finding(count: int, meaning: str, examples: list[str]) -> list[str]:
-    return [f"  {count:>7,}  {meaning}", *(f"             {example}" for example in examples)]
+def findings_of(report: Report) -> dict[str, list[tuple[int, str, list[str]]]]:
+    """Returns under each title the (count, meaning, places) of all but the refusals."""
+    found = {
+        title: [
+            (count, meanings[kind], report["examples"][kind]) for kind, count in report[key].items()
+        ]
+        for title, key, meanings in (("Repaired", "repairs", REPAIRS), ("Noted", "notes", NOTES))
+    }
+    warnings = []
+    for overlap in report["overlap"]:
+        meaning = "images in both {} and {}, or nearly the same in both".format(*overlap["splits"])
+        places = [*map("{} is {}".format, overlap["examples"], overlap["twins"])]
+        warnings.append((overlap["images"], meaning, places))
+    if classes := report["untrained_classes"]:
+        warnings.append((len(classes), "classes with no example in training", classes))
+    return found | {"Warnings": warnings}
+
+
+def _format_finding(count: int, meaning: str, places: list[str]) -> list[str]:
+    shown = places[:PLACES_SHOWN]
+    if more := len(places) - len(shown):
+        shown.append(f"... and {more:,} more, which `detect check` lists with --report or --json")
+    return [f"  {count:>7,}  {meaning}", *(f"             {place}" for place in shown)]
 
 
 def _format_table(report: Report) -> list[str]:

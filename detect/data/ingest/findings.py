@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from detect.errors import UserError
 
-MAX_EXAMPLES = 3
 MAX_ERRORS_SHOWN = 50
 
 REPAIRS = {
@@ -62,6 +61,7 @@ NOTES = {
     "skipped_folder": "folders and links left out because they are unreadable or listed already",
     "other_encoding": "text files that are not UTF-8; if their names look wrong, save them as it",
     "dark_picture": "16-bit images that are nearly black in 8 bits; stretch their range",
+    "rare_class": "labels of a very rare class whose name is nearly that of a common one",
     "similar_classes": "groups of classes that differ only in case, kept separate",
     "unnamed_classes": "classes known only by number; list their names in classes.txt",
     "absent_class": "classes that were asked for and are not in the data",
@@ -70,7 +70,7 @@ NOTES = {
 
 @dataclass
 class Findings:
-    """Counts by kind (the keys of `REPAIRS` and `NOTES`), with examples, and the refusals."""
+    """Counts by kind (the keys of `REPAIRS` and `NOTES`), with every place, and the refusals."""
 
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
@@ -87,14 +87,13 @@ class Findings:
 
     def add(self, kind: str, example: object, count: int = 1) -> None:
         self.counts[kind] += count
-        examples = self.examples.setdefault(kind, [])
-        if len(examples) < MAX_EXAMPLES and str(example) not in examples:
-            examples.append(str(example))
+        if (kind, text := str(example)) not in self._counted:
+            self._counted.add((kind, text))
+            self.examples.setdefault(kind, []).append(text)
 
     def add_once(self, kind: str, example: object) -> None:
         """Counts something that reading may meet several times, such as a list of classes."""
         if (kind, str(example)) not in self._counted:
-            self._counted.add((kind, str(example)))
             self.add(kind, example)
 
     def refuse(self, message: str) -> None:

@@ -1,5 +1,7 @@
 """Turns a `RawDataset` into `Samples`, with the checks and repairs that every format shares."""
 
+import difflib
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +23,7 @@ from detect.errors import suggest
 MAX_BOXES_PER_IMAGE = 100_000
 SIZE_MISMATCHES = ("refuse", "rescale", "keep")
 
+_MOST_MISSPELT = 3
 _CLIP_TOLERANCE = 0.01  # Pixels. Clipping by less than this is not reported.
 
 
@@ -47,7 +50,10 @@ def build_splits(
     )
     keypoints = np.array([item.maybe_keypoints for item in objects], bool)
     _refuse_wrong_conventions(samples, dataset, keypoints, size_mismatch, findings)
-    _to_pixels(samples, raw_images, findings)
+    places = np.column_stack(
+        [samples.rows, np.arange(len(objects)) - samples.offsets[samples.rows]]
+    )
+    _to_pixels(samples, places, raw_images, findings)
     for row, raw in enumerate(raw_images):
         _report_image(raw, findings)
         if raw.units == Units.FRACTIONS:
@@ -58,7 +64,9 @@ def build_splits(
         elif raw.size != _header(raw).upright_size:
             span = slice(*samples.offsets[row : row + 2])
             _fit_to_image(samples.boxes[span], samples.areas[span], raw, size_mismatch, findings)
-    samples = _clip_and_prune(samples.keep_boxes(samples.labels >= 0), raw_images, findings)
+    samples, places = samples.keep_boxes(samples.labels >= 0), places[samples.labels >= 0]
+    _report_misspelt(samples, places, raw_images, findings)
+    samples = _clip_and_prune(samples, places, raw_images, findings)
 
     rows = defaultdict(list)
     for row, raw in enumerate(raw_images):
@@ -186,13 +194,15 @@ def _refuse_wrong_conventions(
             return
 
 
-def _to_pixels(samples: Samples, raw_images: list[RawImage], findings: Findings) -> None:
+def _to_pixels(
+    samples: Samples, places: np.ndarray, raw_images: list[RawImage], findings: Findings
+) -> None:
     """Orders each box's corners and converts them to continuous pixels, in place."""
     boxes, rows = samples.boxes, samples.rows
     swapped = (boxes[:, :2] > boxes[:, 2:]).any(axis=1)
     units = np.array([raw.units for raw in raw_images], int)[rows]
     in_pixels = units != Units.FRACTIONS
-    _report("swapped_corners", rows[swapped], raw_images, findings)
+    _report("swapped_corners", places[swapped], raw_images, findings)
     boxes[:] = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
     boxes[units == Units.VOC, :2] -= 1
     boxes[~in_pixels] *= _image_extents(samples)[~in_pixels]
@@ -232,9 +242,10 @@ def _orient_boxes(boxes: np.ndarray, orientation: Orientation, height: int, widt
         boxes[:, [1, 3]] = height - boxes[:, [3, 1]]
 
 
-def _clip_and_prune(samples: Samples, raw_images: list[RawImage], findings: Findings) -> Samples:
+def _clip_and_prune(
+    samples: Samples, places: np.ndarray, raw_images: list[RawImage], findings: Findings
+) -> Samples:
     """Clips boxes to their images, and removes empty, outside and duplicate boxes."""
-    rows = samples.rows
     boxes = np.clip(samples.boxes, 0, _image_extents(samples))
     empty = box_areas(samples.boxes) <= 0
     outside = ~empty & (box_areas(boxes) <= 0)
@@ -243,10 +254,10 @@ def _clip_and_prune(samples: Samples, raw_images: list[RawImage], findings: Find
     keep = ~(empty | outside | duplicate)
     clipped = keep & (np.abs(boxes - samples.boxes) > _CLIP_TOLERANCE).any(axis=1)
 
-    _report("empty_box", rows[empty], raw_images, findings)
-    _report("outside_box", rows[outside], raw_images, findings)
-    _report("duplicate_box", rows[duplicate], raw_images, findings)
-    _report("clipped_box", rows[clipped], raw_images, findings)
+    _report("empty_box", places[empty], raw_images, findings)
+    _report("outside_box", places[outside], raw_images, findings)
+    _report("duplicate_box", places[duplicate], raw_images, findings)
+    _report("clipped_box", places[clipped], raw_images, findings)
     areas = np.where(samples.areas > 0, samples.areas, box_areas(boxes))
     return replace(samples, boxes=boxes, areas=areas).keep_boxes(keep)
 
@@ -266,6 +277,27 @@ def _image_extents(samples: Samples) -> np.ndarray:
     return samples.sizes[samples.rows][:, [1, 0, 1, 0]]
 
 
-def _report(kind: str, rows: np.ndarray, raw_images: list[RawImage], findings: Findings) -> None:
-    for row, count in zip(*np.unique(rows, return_counts=True), strict=True):
-        findings.add(kind, raw_images[row], int(count))
+def _report(kind: str, places: np.ndarray, raw_images: list[RawImage], findings: Findings) -> None:
+    """Notes where each of these objects, given as (image, index in it), was written."""
+    for row, index in places.tolist():
+        findings.add(kind, _place(raw_images[row], index))
+
+
+def _place(raw: RawImage, index: int) -> str:
+    item = raw.objects[index]
+    where = f"line {item.line}" if item.line else f"object {index + 1}"
+    return f"{raw}, {where}: {item.name} at {' '.join(f'{x:g}' for x in item.box)}"
+
+
+def _report_misspelt(
+    samples: Samples, places: np.ndarray, raw_images: list[RawImage], findings: Findings
+) -> None:
+    """Notes the labels of a class that has only a few, if a far commoner one is spelt alike."""
+    counts = np.bincount(samples.labels, minlength=len(samples.classes))
+    # Names that differ only in a number are meant to.
+    letters = [re.sub(r"\d", "", name) for name in samples.classes]
+    for rare in np.flatnonzero((counts > 0) & (counts <= _MOST_MISSPELT)).tolist():
+        name, common = letters[rare], np.flatnonzero(counts >= 10 * counts[rare])
+        others = {letters[label] for label in common.tolist()} - {name}
+        if difflib.get_close_matches(name, others, 1, 0.75) or sorted(name) in map(sorted, others):
+            _report("rare_class", places[samples.labels == rare], raw_images, findings)
