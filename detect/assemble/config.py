@@ -165,7 +165,12 @@ def _replace_function(component: dict[str, Any], fn: str) -> None:
 
 def _override(config: Config, key: str, value: Any) -> None:
     group, name = _parent_group(config, key), key.rpartition(".")[2]
-    if name not in group and not ("fn" in group and components.accepts(group["fn"], name)):
+    is_optional = key == "model.threshold"
+    if (
+        name not in group
+        and not is_optional
+        and not ("fn" in group and components.accepts(group["fn"], name))
+    ):
         raise UserError(f"There is no config key {key}. {suggest(name, group)}")
     if isinstance(value, Unparsed):
         value = parse(key, value, group.get(name))

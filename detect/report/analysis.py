@@ -44,7 +44,7 @@ def analyse(
     full, threshold = Diagnosis.of(samples, results), scores["threshold"]
     kept = full.above(threshold)
     # Under the lowest score, nothing is known.
-    is_known = results.scores.min(initial=1) - THRESHOLDS[0] < THRESHOLDS
+    is_known = results.scores.min(initial=threshold) - THRESHOLDS[0] < THRESHOLDS
     sweep = {name: np.where(is_known, x, np.nan) for name, x in full.sweep()._asdict().items()}
     by_threshold = {name: _to_json(values) for name, values in sweep.items()}
     curves = voc.pr_curves(full.results.labels, full.true_positives, full.truth_counts)

@@ -56,9 +56,11 @@ def sections(scores: Scores, analysis: Analysis | None, first: Iterable[Any] = (
     built = [Section("Next", "What to try.", tag("ul", steps) if steps else None)]
     built.append(_classes(scores, analysis))
     if analysis:
-        if "threshold" in analysis:
-            built += [_curves(scores, analysis), _mistakes(analysis)]
-        built += [_confusion(analysis), _worst(analysis)]
+        shared = [_confusion(analysis), _worst(analysis)]
+        is_detector = "threshold" in analysis
+        built += (
+            [_mistakes(analysis), *shared, _curves(scores, analysis)] if is_detector else shared
+        )
     stats = zip(coco.STATS, scores.get("stats", ()), strict=False)
     figures = {name: page.score(None if value < 0 else value) for name, value in stats}
     about = "AR is the recall with so many detections in an image."

@@ -17,6 +17,8 @@ class Record:
     final_scores: dict[str, Any] | None  # None until the run has ended.
     analysis: Analysis | None
     batch: list[Scene]
+    threshold: float  # The one that its model predicts at.
+    trust: list[str]  # The user's own modules that it needs.
     ending: str | None = None  # Why an unfinished run is not going, if that is known.
     error: str | None = None
 

@@ -8,7 +8,6 @@ from detect.report import advice, charts, evaluation_page, page, scenes
 from detect.report.markup import Html, tag
 from detect.report.page import Section
 from detect.report.record import Record
-from detect.structures import DEFAULT_THRESHOLD
 
 ENDINGS = {
     None: "The run is unfinished: it is still going, or it was killed.",
@@ -39,7 +38,7 @@ def _lead(run: Record) -> list[Html | None]:
         sentences = ["The run ended early, with no better score for train.patience."]
     else:
         sentences = ["The run has finished."]
-    sentences.append(f"It has taken {run.progress} steps of {run.family}.")
+    sentences.append(f"Its family is {run.family}, and it has taken {run.progress} steps.")
     if run.best:
         sentences.append(f"Its model is that of step {run.best['step']:,}, the best on validation.")
     elif run.start_is_best:
@@ -54,9 +53,7 @@ def _lead(run: Record) -> list[Html | None]:
     has_tree = bool(run.settings.get("model.tree.parents"))
     classes = list(run.scores.get("per_class", ())) if has_tree else None
     flags = {"image-size": run.settings["eval.image_size"], "classes": classes}
-    is_stored = not has_tree and (run.best or run.start_is_best)
-    stored = run.scores.get("threshold") if is_stored else run.settings.get("model.threshold")
-    command = advice.predict_command("RUN", run.scores, stored or DEFAULT_THRESHOLD, flags)
+    command = advice.predict_command("RUN", run.scores, run.threshold, flags, run.trust)
     return [*lead, *evaluation_page.lead(run.scores, run.analysis, command)]
 
 
@@ -66,7 +63,8 @@ def _on_progress(run: Record) -> list[Html]:
     unit = next((x for x in ("minutes", "epochs") if run.settings[f"train.{x}"]), "steps")
     flag = "--config.train.steps" if unit == "steps" else f"--{unit}"
     longer = f"{flag}={2 * run.settings[f'train.{unit}']:.10g}"
-    command = shlex.join(["detect", "train", "--workdir=RUN", longer])
+    trust = (f"--trust={module}" for module in run.trust)
+    command = shlex.join(["detect", "train", "--workdir=RUN", longer, *trust])
     return [advice.on_progress([x for x in scores if x is not None], command)]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from detect.assemble.config import Config, flatten
 from detect.assemble.objective import augment_batch
-from detect.common import gcs, pytrees
+from detect.common import components, gcs, pytrees
 from detect.common.files import refusing_damage
 from detect.data import Results, Samples, Splits
 from detect.engine import devices
@@ -157,7 +157,13 @@ def _read(run: RunDirectory, name: str, scores: dict[str, Any] | None = None) ->
     settings = flatten(
         record.config | {"dataset": record.dataset, "environment": record.environment}
     )
-    shown = Record(name, settings, run.read_metrics(), scores, None, stored.get("batch", []))
+    if scores and (old := stored.get("analysis") or {}).get("at_threshold"):  # Of format version 1.
+        at = {f"{name}_at_threshold": x for name, x in old["at_threshold"].items()}
+        scores = scores | at | {"threshold": old["threshold"]}
+    about_model = run.read_threshold(), components.untrusted_modules(record.config)
+    shown = Record(
+        name, settings, run.read_metrics(), scores, None, stored.get("batch", []), *about_model
+    )
     if scores is not None:  # The analysis may be of the run before it was extended.
         is_current = stored.get("steps") == steps
     else:

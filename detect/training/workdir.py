@@ -34,7 +34,7 @@ from detect.errors import Damaged, UserError
 from detect.metrics import describe
 from detect.models import build, store
 from detect.models.spec import Spec, variable_shapes
-from detect.structures import Weights
+from detect.structures import DEFAULT_THRESHOLD, Weights
 from detect.training.record import FORMAT_VERSION, RunRecord
 
 RECORD_FILE = "config.json"
@@ -129,6 +129,11 @@ class RunDirectory:
         """Reads what the report took from the data when it was last written."""
         path = self.path / ANALYSIS_FILE
         return read_versioned(path, ANALYSIS_VERSION) if path.exists() else {}
+
+    def read_threshold(self) -> float:
+        """Reads the threshold that the run's model predicts at."""
+        spec = _read_if_intact(self.model / store.SPEC_FILE).get("spec", {})
+        return spec.get("threshold", DEFAULT_THRESHOLD)
 
     def read_divergence(self) -> dict[str, Any]:
         """Reads the note that a sweep leaves on a run that diverged, if there is one."""
