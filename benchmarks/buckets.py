@@ -23,8 +23,13 @@ CACHE_GIGABYTES, OUTAGE, UPLOAD, STEPS = 0.1, 180, 120.0, 300
 FETCH = """
 import itertools, time
 from detect import data
+from detect.common.concurrency import prefetch_map
 from detect.data.loader import batches
-stream = batches(data.read("gs://bench/set").splits["train"], 64, longest=500)
+train = data.read("gs://bench/set").splits["train"]
+fetched = prefetch_map(lambda x: len(x.read_bytes()), train.pictures[-6400:], workers=64, depth=128)
+began = time.perf_counter()
+print(len([*fetched]) / (time.perf_counter() - began))
+stream = batches(train, 64, longest=500)
 next(stream)
 began = time.perf_counter()
 count = sum(len(batch.extent) for batch in itertools.islice(stream, 100))
@@ -95,10 +100,11 @@ def main():
         variables |= {"XDG_CACHE_HOME": disk, "DETECT_CACHE_GIGABYTES": str(CACHE_GIGABYTES)}
         if not args.only_fetching:
             train(bucket, os.environ | variables, figures)
-        speed = subprocess.check_output([sys.executable, "-c", FETCH], env=os.environ | variables)
-        figures["Images fetched and decoded a second"] = round(float(speed))
-        for name, folder in ("Cache", "objects-*"), ("Skeleton", "data-*"):
-            files = Path(disk, "detect/buckets").glob(f"{folder}/**/*")
+        speeds = subprocess.check_output([sys.executable, "-c", FETCH], env=os.environ | variables)
+        for how, speed in zip(("fetched", "also decoded"), speeds.split(), strict=True):
+            figures[f"Images a second, {how}"] = round(float(speed))
+        for name, pattern in ("Cache", "objects.*"), ("Skeleton", "data-*/**/*"):
+            files = Path(disk, "detect/buckets").glob(pattern)
             figures[f"{name}, MB"] = round(sum(512 * x.stat().st_blocks for x in files) / 1e6, 1)
     print(json.dumps(figures, indent=1))
 

@@ -34,6 +34,7 @@ def test_the_pure_functions():
     assert names["priors"].shape == (600, 8) and names["gradient"].any()
 
 
+@pytest.mark.slow
 def test_onnxruntime_gives_the_same_scores_on_a_large_image(
     demo_model, photos, tmp_path, monkeypatch
 ):

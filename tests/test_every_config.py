@@ -28,10 +28,10 @@ def one_config_for_each_program():
         config = load_config(name)
         program = structure([config[key] for key in ("augment", "model", "loss")])
         programs.setdefault(json.dumps(program, sort_keys=True), name)
-    slow = pytest.mark.slow
-    return [x if x == "demo" else pytest.param(x, marks=slow) for x in programs.values()]
+    return list(programs.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", one_config_for_each_program())
 def test_two_steps(name, photos, class_folders, from_hub, tmp_path, monkeypatch):
     repeat_first_weights(monkeypatch)

@@ -1,64 +1,86 @@
-"""A bounded cache of objects on disk, which several processes can share without a lock."""
+"""A bounded cache of objects on disk, which the processes of one host share."""
 
 import contextlib
-import hashlib
 import os
-import random
-import shutil
+import sqlite3
 import threading
-from pathlib import Path
+import weakref
+import zlib
+from collections.abc import Iterator
 
 from detect.common import gcs
 from detect.common.mirror import cache_folder
 from detect.errors import UserError
 
 VARIABLE, DEFAULT_GIGABYTES = "DETECT_CACHE_GIGABYTES", 20
-SHELF_BYTES = 2**24
-"""An object's name decides its shelf. Each has its share of the bound, and is quick to list."""
-BLOCK_BYTES = 4096
+PAGE_BYTES = 2**13
+SETUP = """
+PRAGMA page_size = {page};
+PRAGMA synchronous = OFF;
+PRAGMA secure_delete = OFF;
+PRAGMA journal_mode = MEMORY;
+CREATE TABLE IF NOT EXISTS objects (key TEXT UNIQUE, checksum INTEGER, content BLOB);
+PRAGMA max_page_count = {pages};
+"""
+DROP_OLDEST = (
+    "DELETE FROM objects WHERE rowid IN (SELECT rowid FROM objects ORDER BY rowid LIMIT 16)"
+)
 
 
 class ObjectCache:
-    """Evicts at random. Dropping the oldest would drop just what the next epoch needs."""
+    """One SQLite file, which cannot grow past the bound. Any trouble with it is only a miss."""
 
     def __init__(self) -> None:
         try:
-            bound = int(1e9 * float(os.environ.get(VARIABLE) or DEFAULT_GIGABYTES))
+            self._bound = int(1e9 * float(os.environ.get(VARIABLE) or DEFAULT_GIGABYTES))
         except ValueError, OverflowError:
             raise UserError(f"{VARIABLE} is {os.environ[VARIABLE]!r}, and not a number.") from None
-        self._shelves = max(bound // SHELF_BYTES, 1)
-        self._room, self._folder = bound // self._shelves, cache_folder() / f"objects-{bound}"
-        self._locks = [threading.Lock() for _ in range(gcs.TRANSFERS)]
-        for other in {*self._folder.parent.glob("objects-*")} - {self._folder}:
-            shutil.rmtree(other, ignore_errors=True)
+        file = self._file = cache_folder() / "objects.sqlite"
+        with contextlib.suppress(OSError):
+            if file.stat().st_size > self._bound:
+                file.unlink()
+        self._table = sqlite3.connect(file, timeout=0.1, check_same_thread=False, autocommit=True)
+        weakref.finalize(self, self._table.close)
+        self._lock, self._is_ready = threading.Lock(), False
 
     def read(self, remote: gcs.Object) -> bytes:
         """Returns an object's content, and keeps it if it had to be fetched."""
-        key = hashlib.sha256(f"{remote.url} {remote.generation}".encode()).hexdigest()[:32]
-        shelf = int(key, 16) % self._shelves
-        file = self._folder / str(shelf) / key
-        with contextlib.suppress(OSError):
-            if len(content := file.read_bytes()) == remote.size:  # Or it is still being written.
-                return content
+        key = f"{remote.url} {remote.generation}"
+        with self._using():
+            query = self._execute("SELECT checksum, content FROM objects WHERE key = ?", key)
+            for checksum, content in query.fetchall():
+                if zlib.crc32(content) == checksum:
+                    return content
         content = remote.read_bytes()
-        # A full disk only makes it slower.
-        with contextlib.suppress(OSError), self._locks[shelf % len(self._locks)]:
-            if self._make_room(file.parent, _on_disk(len(content))):
-                file.write_bytes(content)
+        if len(content) < self._bound / 2:
+            with self._using():
+                self._insert(key, zlib.crc32(content), content)
         return content
 
-    def _make_room(self, shelf: Path, needed: int) -> bool:
-        if needed > self._room:
-            return False
-        shelf.mkdir(parents=True, exist_ok=True)
-        sizes = [(x, _on_disk(x.stat().st_size)) for x in os.scandir(shelf)]
-        excess = sum(size for _, size in sizes) + needed - self._room
-        while excess > 0:
-            file, size = sizes.pop(random.randrange(len(sizes)))
-            Path(file).unlink(missing_ok=True)
-            excess -= size
-        return True
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except sqlite3.OperationalError:  # It is busy, or the disk is full.
+            return
+        except sqlite3.DatabaseError:  # A kill has damaged it, so the next run starts another.
+            with contextlib.suppress(OSError):
+                self._file.unlink()
 
+    def _insert(self, *row: object) -> None:
+        while True:
+            try:
+                self._execute("INSERT OR REPLACE INTO objects VALUES (?, ?, ?)", *row)
+                return
+            except sqlite3.OperationalError as error:
+                is_full = error.sqlite_errorcode == sqlite3.SQLITE_FULL
+                if not (is_full and self._execute(DROP_OLDEST).rowcount):
+                    raise
 
-def _on_disk(size: int) -> int:
-    return -(-size // BLOCK_BYTES) * BLOCK_BYTES
+    def _execute(self, statement: str, *values: object) -> sqlite3.Cursor:
+        if not self._is_ready:  # Another process may have held the file at the last try.
+            pages = max(self._bound // PAGE_BYTES, 1)
+            self._table.executescript(SETUP.format(page=PAGE_BYTES, pages=pages))
+            self._is_ready = True
+        return self._table.execute(statement, values)

@@ -103,6 +103,12 @@ def read_header(source: Any) -> Header:
     return _read(source, _read_header)
 
 
+def in_memory(source: Any) -> ImageBytes:
+    """Reads anything with `read_bytes`, and names it in any error."""
+    with _decoding_errors(source):
+        return ImageBytes(str(source), source.read_bytes())
+
+
 def peek_header(start: bytes) -> Header | None:
     """Reads the size and the orientation from an image's first bytes, if they hold them."""
     with suppress(*DECODER_ERRORS, Image.DecompressionBombError):

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from detect.common.concurrency import prefetch_map
-from detect.data.images import decode
+from detect.common.concurrency import CORES, prefetch_map
+from detect.data.images import decode, in_memory
 from detect.data.order import Order, shuffled
 from detect.data.resize import resize
 from detect.data.samples import Samples
@@ -103,7 +103,9 @@ class Loader:
         )
         # Matrix units are fastest on multiples of eight.
         self._canvas = (*(-(-largest // 8) * 8).tolist(), 3)
-        self._pool = ThreadPoolExecutor(threads_for(self._images))
+        self._pool, threads = ThreadPoolExecutor(CORES), threads_for(self._images)
+        # Waiting for a bucket takes many threads, which would only hinder each other's decoding.
+        self._fetching = ThreadPoolExecutor(threads) if threads > CORES else None
         self._lock = threading.Lock()
         self._fetch: Callable[[np.ndarray], Any] | None = None
 
@@ -125,7 +127,9 @@ class Loader:
         seeds = [(self._seed, step, position) for position in owners.tolist()]
         if is_deferred(self._images[0]):
             records: list[Any] = [self._images[row] for row in rows.ravel()]
-            loaded = Samples.concatenate([*self._pool.map(lambda x: x.load(), records)])
+            loaded = Samples.concatenate(
+                [*(self._fetching or self._pool).map(lambda x: x.load(), records)]
+            )
             samples, rows = self._prepare(loaded), np.arange(rows.size).reshape(rows.shape)
         images: Any = (
             (self._fetch(rows), self._extents[rows]) if self._fetch else self._decode(samples, rows)
@@ -146,14 +150,16 @@ class Loader:
         canvases = np.zeros((rows.size, *self._canvas), np.uint8)
         extents = self._shrunk(samples.sizes[rows.ravel()])
 
-        def fill(canvas: np.ndarray, extent: np.ndarray, row: int) -> None:
-            assert samples.pictures is not None
-            pixels = decode(image := samples.pictures[row], longest=self._longest)
+        def fill(canvas: np.ndarray, extent: np.ndarray, image: Any, source: Any) -> None:
+            pixels = decode(source, longest=self._longest)
             if is_unmeasured(image):
                 extent[:] = self._shrunk(np.array(pixels.shape[:2]))
             height, width = extent.tolist()
             fits = pixels.shape[:2] == (height, width)
             canvas[:height, :width] = pixels if fits else resize(pixels, (height, width))
 
-        list(self._pool.map(fill, canvases, extents, rows.ravel()))
+        assert samples.pictures is not None
+        images = [samples.pictures[row] for row in rows.ravel()]
+        sources = self._fetching.map(in_memory, images) if self._fetching else images
+        list(self._pool.map(fill, canvases, extents, images, sources))
         return canvases.reshape(*rows.shape, *self._canvas), extents.reshape(*rows.shape, 2)

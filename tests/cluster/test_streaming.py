@@ -56,7 +56,7 @@ def test_boxes_in_fractions_get_their_sizes_from_the_images_first_bytes(bucket, 
     remote, local = (
         data.read(x, check_images=False).splits["all"] for x in ("yolo:gs://b/set", tmp_path)
     )
-    assert remote.digest() == local.digest() and not [*mirror.cache_folder().glob("objects-*/*/*")]
+    assert remote.digest() == local.digest() and remote.pictures[0].is_unchecked
 
 
 def test_a_wrong_size_is_refused_at_the_start_or_when_it_is_met(bucket, photos, tmp_path):
@@ -70,14 +70,16 @@ def test_a_wrong_size_is_refused_at_the_start_or_when_it_is_met(bucket, photos, 
 
 def test_the_cache_keeps_to_its_bound(bucket, monkeypatch):
     monkeypatch.setenv(cache.VARIABLE, "0.0002")
-    monkeypatch.setattr(cache, "SHELF_BYTES", 50_000)
     for number in range(60):
-        bucket.store(f"b/set/{number}", bytes([number]) * (60_000 if number == 7 else 8192))
+        bucket.store(f"b/set/{number}", bytes([number]) * (300_000 if number == 7 else 8192))
     objects, kept = gcs.listing("gs://b/set"), cache.ObjectCache()
     for name in [*objects] * 2:
         assert kept.read(objects[name]) == bucket.objects[f"b/set/{name}"].content
-    used = sum(file.stat().st_size for file in mirror.cache_folder().glob("objects-*/*/*"))
-    assert 150_000 < used <= 200_000
+    assert sum(file.stat().st_size for file in mirror.cache_folder().iterdir()) <= 200_000
+    bucket.requests.clear()
+    assert cache.ObjectCache().read(objects[name]) and not bucket.requests
+    (mirror.cache_folder() / "objects.sqlite").write_bytes(b"Damaged" * 9999)
+    assert cache.ObjectCache().read(objects[name]) == bucket.objects[f"b/set/{name}"].content
 
 
 @pytest.mark.slow

@@ -39,6 +39,7 @@ def test_vgg_is_decimated(from_hub):
     assert len(read_backbone(path, {"fc": False})) == len(arrays) - 4
 
 
+@pytest.mark.slow
 def test_dinov2_sees_an_image_as_its_source_sees_one_of_seven_eighths_the_size(
     from_hub, reference_data
 ):

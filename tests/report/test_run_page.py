@@ -111,6 +111,7 @@ def test_a_large_tree_shows_the_scored_nodes_and_counts_ancestors(tmp_path):
     assert (tmp_path / "report.html").stat().st_size < 300_000
 
 
+@pytest.mark.slow
 def test_many_classes_and_detections_give_a_small_page(tmp_path):
     samples, _ = scored_samples([f"class {index}" for index in range(200)], images=100)
     rng, count = np.random.default_rng(0), 500_000

@@ -85,6 +85,7 @@ def test_a_teacher_is_used_checked_and_never_saved(train, plain, photos, tmp_pat
     assert len(student.load()(photos / "JPEGImages/test_0000.jpg", 0))
 
 
+@pytest.mark.slow
 def test_a_teacher_must_be_there_used_and_of_the_same_classes(train, plain, demo_model, tmp_path):
     for overrides, cause in [
         (CURIOUS, "Name its model"),

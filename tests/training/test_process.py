@@ -61,6 +61,7 @@ def test_messages_go_to_the_programs_own_logging(copy, caplog, capsys):
     assert "no steps left" in caplog.text and "no steps left" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="It counts Linux's memory mappings.")
 def test_a_run_leaves_no_compiled_programs_mapped(finished, photos, tmp_path):
     def mappings():

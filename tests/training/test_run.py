@@ -51,7 +51,7 @@ def test_a_run_directory_holds_what_the_manual_says(finished):
     entries = read_metrics(finished)
     assert all(entry.keys() >= {"step", "loss", "images_per_second"} for entry in entries)
     assert entries[-1].keys() >= {"map", "eval_loss"}
-    assert store.load(finished).spec == config["model"]
+    assert store.load(finished).spec == config["model"] | {"threshold": 0.3}  # It finds nothing.
 
 
 def test_the_same_command_again_has_nothing_to_do(photos, copy):
