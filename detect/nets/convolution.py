@@ -61,6 +61,9 @@ def convolve(
         by_patches = large and size == 3 and dilation == 1 and (stride > 1 or _rounds_products())
         if size == 1 or by_patches:
             return im2col_conv(x, kernel, stride, border)
+    is_depthwise = options["feature_group_count"] == filters == x.shape[-1] > 1
+    if is_depthwise and runs_on("cpu", x) and (stride, dilation, 2 * border + 1) == (1, 1, size):
+        return depthwise_conv(x, kernel)
     if ordinary and runs_on("gpu", x) and x.dtype == jnp.bfloat16 and size == channels == 3:
         x, kernel = pad_channels(x, kernel)
     return lax.conv_general_dilated(x, kernel, strides, padding, **options)
@@ -90,6 +93,17 @@ def im2col_conv(
     for axis in (2, 1):
         x = jnp.concatenate(_taps(x, axis, size, stride, padding), axis=-1)
     return product(x, kernel.reshape(-1, kernel.shape[-1]))
+
+
+@jax.jit
+def depthwise_conv(x: Float[Array, "n h w c"], kernel: Float[Array, "size size 1 c"]) -> Array:
+    """Convolves each channel by itself and keeps the size, as one fused sum of shifted copies."""
+    (_, height, width, _), border = x.shape, (len(kernel) // 2,) * 2
+    x = jnp.pad(x, [(0, 0), border, border, (0, 0)])
+    offsets = np.ndindex(kernel.shape[:2])
+    return jnp.asarray(
+        sum(x[:, i : i + height, j : j + width] * kernel[i, j, 0] for i, j in offsets)
+    )
 
 
 def product(x: Float[Array, "... k"], kernel: Float[Array, "k n"]) -> Float[Array, "... n"]:

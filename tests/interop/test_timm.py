@@ -62,8 +62,9 @@ def test_dinov2_sees_an_image_as_its_source_sees_one_of_seven_eighths_the_size(
 def test_features_are_those_of_timm(name, from_hub, reference_data):
     timm, torch = pytest.importorskip("timm"), pytest.importorskip("torch")
     spec, network = {"backbone": {"fn": f"detect.nets:{name}"}}, getattr(nets, name)()
-    from_hub(repository := backbone_of(spec).hub_repository)
-    theirs = timm.create_model(repository.removeprefix("timm/"), pretrained=True).eval()
+    file = {"file": str(from_hub(repository := backbone_of(spec).hub_repository))}
+    source = {"pretrained": True, "pretrained_cfg_overlay": file | {"custom_load": False}}
+    theirs = timm.create_model(repository.removeprefix("timm/"), **source).eval()
     image = np.float32(cv2.resize(data.decode(reference_data / "darknet/data/dog.jpg"), (224, 224)))
     scaled = (image / 255 - theirs.pretrained_cfg["mean"]) / theirs.pretrained_cfg["std"]
     with torch.no_grad():

@@ -100,3 +100,11 @@ def test_bfloat16_products_round_their_inputs_in_both_directions():
     for result, wanted in zip(results, expected, strict=True):
         assert_allclose(result, wanted, rtol=1e-5, strict=True)
     assert np.abs(y - x @ kernel[0, 0]).max() > 1e-3
+
+
+def test_a_depthwise_convolution_is_xlas():
+    rng = np.random.default_rng(0)
+    x, kernel = (np.float32(rng.normal(size=shape)) for shape in [(2, 6, 9, 4), (5, 5, 1, 4)])
+    layout = {"dimension_numbers": ("NHWC", "HWIO", "NHWC"), "feature_group_count": 4}
+    expected = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", **layout)
+    np.testing.assert_allclose(convolution.depthwise_conv(x, kernel), expected, atol=1e-5)
