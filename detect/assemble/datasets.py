@@ -77,7 +77,7 @@ def trainable(config: Config, samples: Samples) -> Samples:
 
 def _takes_training_split_as_it_is(section: dict[str, Any]) -> bool:
     changes = ("label_sources", "tree", "classes", "train_split", "val_split", "test_split")
-    is_plain = not any(section[key] for key in changes) and not section["skip_unreadable"]
+    is_plain = not any(section[key] for key in changes)
     return is_plain and section["background"] and len(section["sources"]) == 1
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -82,7 +83,17 @@ def own_task(config: Config, usual: Task) -> Task:
     task = components.supply(components.bind(config["task"]), model=model, augment=augment)(usual)
     if not isinstance(task, Task):
         raise UserError(f"{config['task']['fn']} must return a Task, and returns {task!r:.100}.")
-    return task
+    if task.evaluate is usual.evaluate or not (own := task.evaluate):
+        return task
+    if not (evaluate := usual.evaluate):
+        raise UserError("The task has an evaluation, and the run has no validation split.")
+
+    def with_usual_scores(params: Tree, stats: Tree) -> dict[str, Any]:
+        """The model's threshold and the report rest on them."""
+        scores = own(params, stats)
+        return evaluate(params, stats) | scores
+
+    return task._replace(evaluate=with_usual_scores)
 
 
 def build_plan(config: Config, evaluate_start: bool = False) -> Plan:

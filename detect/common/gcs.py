@@ -6,6 +6,7 @@ import io
 import logging
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -96,13 +97,13 @@ class BucketPath:
         return BucketPath(self.url.rpartition("/")[0])
 
     def exists(self) -> bool:
-        return self._info() is not None
+        return describe(self.url) is not None
 
     def is_dir(self) -> bool:
-        return (self._info() or {}).get("type") == "directory"
+        return (describe(self.url) or {}).get("type") == "directory"
 
     def is_file(self) -> bool:
-        return (self._info() or {}).get("type") == "file"
+        return (describe(self.url) or {}).get("type") == "file"
 
     def iterdir(self) -> Iterator["BucketPath"]:
         names = request(self.url, lambda fs: fs.ls(self.url))
@@ -126,24 +127,33 @@ class BucketPath:
         except FileNotFoundError:  # An earlier try may have worked, and only its reply been lost.
             return
 
-    def _info(self) -> dict[str, Any] | None:
-        try:
-            return request(self.url, lambda fs: fs.info(self.url))
-        except FileNotFoundError:
-            return None
-
 
 def listing(url: str) -> dict[str, Object]:
     """Lists what is under a folder, by relative names, at a request for each thousand objects."""
     found = request(url, lambda fs: fs.find(url, detail=True, update_cache=False))
     start, objects = len(url.removeprefix("gs://")) + 1, {}
     for full, info in found.items():
-        name = full[start:]
+        if not (name := full[start:]) or name.endswith("/"):  # Some tools mark a folder so.
+            continue
         # An object's name is anyone's text, and must not lead out of a local copy.
-        if not ({"", ".", ".."} & {*name.split("/")} or {"\\", ":"} & {*name}):
+        if {"", ".", ".."} & {*name.split("/")} or _is_reserved(name):
+            log.warning("gs://%s is left out, since no file here can have its name.", full)
+        else:
             version = info["size"], int(info["generation"]), info.get("md5Hash")
             objects[name] = Object(f"gs://{full}", *version)
     return objects
+
+
+def _is_reserved(name: str) -> bool:
+    return sys.platform == "win32" and (os.path.isreserved(name) or bool({"\\", ":"} & {*name}))
+
+
+def describe(url: str) -> dict[str, Any] | None:
+    """Returns the metadata of an object or a folder, if there is one."""
+    try:
+        return request(url, lambda fs: fs.info(url))
+    except FileNotFoundError:
+        return None
 
 
 def upload(

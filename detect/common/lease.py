@@ -78,11 +78,8 @@ class Lease:
         )
 
     def _read(self) -> tuple[str | None, int]:
-        try:
-            info = gcs.request(self._url, lambda fs: fs.info(self._url))
-        except FileNotFoundError:
-            return None, 0
-        return info.get("metadata", {}).get("holder"), int(info["generation"])
+        info = gcs.describe(self._url) or {}
+        return info.get("metadata", {}).get("holder"), int(info.get("generation", 0))
 
 
 @contextlib.contextmanager

@@ -129,9 +129,9 @@ class Mirror:
                 return
             # However late this arrives, it cannot replace what a run that took over has written.
             url, known = f"{self.url}/{name}", self._generations.get(name) or 0
-            if not (generation := gcs.upload(url, content, replacing=known)):
+            while not (generation := gcs.upload(url, content, replacing=known)):
+                known = int((gcs.describe(url) or {}).get("generation", 0))
                 self._lease.require()  # An earlier try worked, then, and its reply was lost.
-                generation = gcs.upload(url, content)
             self._sent[name], self._generations[name] = files[name], generation
 
         def delete(name: str) -> None:

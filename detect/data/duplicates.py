@@ -116,7 +116,7 @@ def group_copies(images: Fingerprints, names: Sequence[str | None]) -> np.ndarra
     groups = link((row, first.setdefault(key, row)) for row, key in keys if key is not None)
     # Each round links an image to one outside its group. One that finds none takes no further part.
     active = np.arange(len(groups))
-    while len(active):
+    while images.thumbnails is not None and len(active):
         twins = _search(images.take(active), images, (groups[active], groups))
         active, twins = active[twins >= 0], twins[twins >= 0]
         groups = link(zip(active.tolist(), twins.tolist(), strict=True))

@@ -16,15 +16,18 @@ BY_NAME = ("train", "training", "deterministic", "targets")
 """What a module gets by naming it. Any other second argument gets the keys."""
 
 
-def _arguments(module: nn.Module) -> list[str]:
-    return list(inspect.signature(module.__call__).parameters)[1:]
+def _arguments(module: nn.Module) -> list[inspect.Parameter]:
+    """Lists those after its input."""
+    _, *others = inspect.signature(module.__call__).parameters.values()
+    return [x for x in others if x.kind is not x.VAR_KEYWORD]
 
 
 def _call(module: nn.Module, x: Any, keys: Array | None, targets: Targets | None) -> Any:
-    names, training = _arguments(module), keys is not None
+    arguments, training = _arguments(module), keys is not None
     offered = dict(zip(BY_NAME, (training, training, not training, targets), strict=True))
-    named = {name: offered[name] for name in names if name in offered}
-    return module(x, keys, **named) if names and names[0] not in named else module(x, **named)
+    named = {one.name: offered[one.name] for one in arguments if one.name in offered}
+    takes_keys = any(y.name not in named and y.kind is not y.KEYWORD_ONLY for y in arguments[:1])
+    return module(x, keys, **named) if takes_keys else module(x, **named)
 
 
 class _Joined(nn.Module):
@@ -57,7 +60,7 @@ class Network(NamedTuple):
     def init(self, key: Array, size: Size) -> tuple[Tree, Tree]:
         """Returns new parameters and statistics for inputs of this size."""
         context: Any = None, None
-        if any(name in BY_NAME for module in self if module for name in _arguments(module)):
+        if any(x.name in BY_NAME for module in self if module for x in _arguments(module)):
             # Some layers may be for training alone.
             context = jax.tree.map(lambda x: x[None], (key, Targets.from_lists()))
         variables = _Joined(*self).init(key, jnp.zeros((1, *size, 3)), *context)

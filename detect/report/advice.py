@@ -54,16 +54,16 @@ def predict_command(
     return shlex.join([*words, *(f"--trust={module}" for module in trust)])
 
 
-def on_progress(scores: Sequence[float], longer: str) -> Html:
-    """Judges a finished run by its validation scores. `longer` is the command that extends it."""
+def on_progress(scores: Sequence[float], longer: str | None) -> Html:
+    """Judges a finished run by its validation scores. `longer` extends it, if anything can."""
     if len(scores) < 2:
         return join(
             "With under two evaluations, it is unknown whether the run was still improving."
         )
-    if scores[-1] >= max(scores[:-1]) + MIN_GAIN:
+    if longer and scores[-1] >= max(scores[:-1]) + MIN_GAIN:
         gain = f"by {scores[-1] - max(scores[:-1]):.3f} at its last evaluation"
         return join([f"The run was still improving, {gain}. Train longer: ", tag("code", longer)])
-    if scores[-1] <= max(scores) - MIN_GAIN:
+    if scores[-1] <= max(scores) - MIN_GAIN or longer is None:
         return join(
             f"The run had stopped improving, and ended {max(scores) - scores[-1]:.3f} under its "
             "best, which is the model. More images are likelier to help than more time."

@@ -75,13 +75,12 @@ def following(
     stored = {}
     with contextlib.suppress(Damaged):  # It is about to be replaced.
         stored = run.read_analysis()
-    state = {key: stored.get(key) for key in ("analysis", "best_step")}
-    state |= {"batch": stored.get("batch", [])}
+    state = {"best": stored.get("best"), "batch": stored.get("batch", [])}
 
     def write(entry: Entry) -> None:
         if entry.scores.get("best_step") == entry.step and splits.validation:
             scored = splits.validation, evaluator.latest_results, config["model"].get("tree")
-            state.update(analysis=analyse(entry.scores, *scored), best_step=entry.step)
+            state["best"] = {"step": entry.step, "analysis": analyse(entry.scores, *scored)}
         if (
             entry.scores
             or entry.step == start + 1
@@ -110,7 +109,8 @@ def write_final_report(
 ) -> None:
     """Analyses the final scoring of a run that is ending, and writes its page."""
     analysis = scored and analyse(scores, *scored, config["model"].get("tree"))
-    _write(run, {"steps": config["train"]["steps"], "analysis": analysis, "batch": batch}, scores)
+    state = {"steps": config["train"]["steps"], "analysis": analysis, "batch": batch}
+    _write(run, state | {"best": run.read_analysis().get("best")}, scores)  # It may be extended.
 
 
 def _write(run: RunDirectory, state: dict[str, Any], scores: dict[str, Any] | None = None) -> None:
@@ -165,8 +165,11 @@ def _read(run: RunDirectory, name: str, scores: dict[str, Any] | None = None) ->
         name, settings, run.read_metrics(), scores, None, stored.get("batch", []), *about_model
     )
     if scores is not None:  # The analysis may be of the run before it was extended.
-        is_current = stored.get("steps") == steps
-    else:
-        is_current = bool(shown.best and stored.get("best_step") == shown.best["step"])
-        shown = dataclasses.replace(shown, ending=stored.get("ending"), error=stored.get("error"))
-    return dataclasses.replace(shown, analysis=stored["analysis"] if is_current else None)
+        analysis = stored["analysis"] if stored.get("steps") == steps else None
+        return dataclasses.replace(shown, analysis=analysis)
+    best = stored.get("best")
+    analysis = (
+        best["analysis"] if best and shown.best and best["step"] == shown.best["step"] else None
+    )
+    ending = {key: stored.get(key) for key in ("ending", "error")}
+    return dataclasses.replace(shown, analysis=analysis, **ending)

@@ -99,11 +99,12 @@ def train(
 
         # Both of these compile, which can overlap with compiling the training step.
         with ThreadPoolExecutor(2) as background, explaining_memory(on_images, plan):
-            compiling: list[Future] = []
+            batch = background.submit(
+                lambda: report.first_batch(config, on_images) if hosts.is_leader() else []
+            )
+            compiling: list[Future] = [batch]
             if samples := splits.validation or splits.test:
                 compiling.append(background.submit(evaluator.compile, samples))
-            if hosts.is_leader():
-                compiling.append(batch := background.submit(report.first_batch, config, on_images))
             weights = functools.cache(lambda: _from_leader(config, first_weights))
             task_of = assemble.tasks_by_length(config, on_images, weights)
             compiled = parallel_step(task := task_of(config), plan)

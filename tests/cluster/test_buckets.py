@@ -106,12 +106,15 @@ def test_a_run_that_is_taken_over_in_an_upload_changes_nothing_more(bucket):
 
 
 def test_a_copy_follows_the_bucket_and_stays_in_its_folder(bucket):
-    for name in ("old/a.txt", "b.txt", "../outside.txt", "folder/"):
+    for name in ("old/a.txt", "b.txt", "../outside.txt", "folder/", "12:30.txt"):
         bucket.store(f"b/d/{name}", b"1")
     folder = mirror.local("gs://b/d/")
     bucket.remove("b/d/old/a.txt"), bucket.store("b/d/b.txt", b"3")
     assert mirror.local("gs://b/d") == folder and not (folder.parent / "outside.txt").exists()
-    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"b.txt": b"3"}
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {
+        "b.txt": b"3",
+        "12:30.txt": b"1",
+    }
     assert mirror.local("gs://b/d/b.txt").read_bytes() == b"3"
     with pytest.raises(UserError, match="no such"):
         mirror.local("gs://b/nothing")

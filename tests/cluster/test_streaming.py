@@ -49,6 +49,19 @@ def test_a_large_set_is_fetched_only_as_it_is_needed(source, bucket, request, mo
     assert not bucket.fetched() and len(bucket.requests) <= 3
 
 
+def test_unread_images_can_be_held_out(bucket, class_folders):
+    bucket.store_folder("b/set", class_folders)
+    splits = data.choose_splits([data.read("gs://b/set", check_images=False)])
+    assert (len(splits.train), len(splits.validation), bucket.fetched()) == (10, 2, [])
+
+
+def test_asking_to_skip_broken_images_reads_them(bucket, class_folders, monkeypatch):
+    monkeypatch.setattr(streaming, "CHECKED_UP_TO", 5)
+    bucket.store_folder("b/set", class_folders)
+    bucket.store("b/set/circle/broken.jpg", b"No image")
+    assert data.read("gs://b/set", skip_unreadable=True).findings.repairs["unreadable_picture"] == 1
+
+
 def test_boxes_in_fractions_get_their_sizes_from_the_images_first_bytes(bucket, tmp_path):
     make.image(tmp_path / "images/a.jpg")
     make.write(tmp_path / "labels/a.txt", "0 0.5 0.5 0.2 0.4")

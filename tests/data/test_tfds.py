@@ -283,3 +283,14 @@ def test_a_set_on_a_bucket_trains_as_it_does_on_disk(kind, bucket, prepared, tmp
         [x["loss"] for x in read_metrics(tmp_path / name)] for name in ("disk", "bucket")
     )
     assert disk == remote and bucket.fetched("train." + kind + "-00000-of-00001")
+
+
+@pytest.mark.slow
+def test_a_failed_request_is_not_taken_for_damage(bucket, prepared):
+    bucket.store_folder("bkt/coco", prepared / "coco/2017/5.0.0")
+    failures = [404]  # That client gives up on this one at once.
+    bucket.fault = lambda _, name: failures.pop() if failures and "array_record" in name else None
+    python(
+        "-c", "from detect import data; data.read('gs://bkt/coco')", XDG_CACHE_HOME=str(prepared)
+    )
+    assert not failures

@@ -102,6 +102,7 @@ def test_the_page_follows_a_run_that_is_stopped_extended_and_diverges(photos, tm
     with terminating_at("step 5 "), pytest.raises(Stopped):
         train(tmp_path / "a", {"train.steps": 20})
     assert "it was stopped" in text() and "6 of 20" in text() and "Scored on test" not in text()
+    assert "Confusion" in text()
     with pytest.raises(detect.UserError):
         train(tmp_path / "b", {"optimizer.learning_rate": 1e30, "train.steps": 20})
     assert "The run diverged" in text(tmp_path / "b") and "In step" in text(tmp_path / "b")
@@ -123,7 +124,7 @@ def test_a_class_that_is_never_found_leads_the_advice(tmp_path):
     ],
 )
 def test_whether_a_run_was_still_improving(scores, verdict):
-    assert verdict in advice.on_progress(scores, "")
+    assert verdict in advice.on_progress(scores, "detect train")
 
 
 def test_the_data_page_names_every_fault_with_its_place(photos, tmp_path):

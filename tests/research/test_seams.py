@@ -3,6 +3,7 @@ import inspect
 import shlex
 import shutil
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import detect
 from detect import UserError, ops
 from detect.models import store
+from detect.nets import Network
 from tests.helpers import python, read_metrics, refusal, run_cli
 from tests.research import parts
 
@@ -33,6 +35,12 @@ def test_ordinary_flax_modules_train_with_all_their_collections(plain):
     assert arrays["stats/head/counters@calls"] == 3
     assert arrays["stats/backbone/norm/batch_stats@mean"].all()
     assert "params/head/hint/embedding" in arrays
+
+
+def test_a_module_that_takes_only_its_input():
+    network = Network(parts.Patches(), nn.Sequential([lambda maps: maps[8], nn.Dense(5)]))
+    shapes = jax.eval_shape(lambda: network.init(jax.random.key(0), (8, 8)))
+    assert shapes[0]["head"]["layers_1"]["kernel"].shape == (4, 5)
 
 
 def test_a_postprocess_replaces_nms_in_prediction(plain, photos):
@@ -104,6 +112,7 @@ def test_a_whole_task_still_gets_a_model_scores_and_a_report(train, plain, tmp_p
     assert_allclose(
         read_metrics(tmp_path)[0]["loss"], 3 * read_metrics(plain.workdir)[0]["loss"], 1e-5
     )
+    assert read_metrics(tmp_path)[-1]["mine"] == 3 and "map" in read_metrics(tmp_path)[-1]
     assert run.scores["split"] == "test" and (tmp_path / "report.html").exists()
     assert run.load().classes == plain.load().classes
 

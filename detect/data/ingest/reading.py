@@ -53,7 +53,8 @@ def read(
         skip_unreadable: Whether to leave out broken images rather than refuse them.
         unlabelled: What to do with images that have no label file: keep them as "background",
             "skip" them, or with "auto" skip them only where they are most of a split.
-        check_images: Whether to read every image on a bucket. None does so for a small set.
+        check_images: Whether to read every image on a bucket. None does so for a small set, and if
+            images are to be skipped or repaired.
         defer: Whether a TFDS set's training split may be left unread too. Its samples are then
             only for the loader, and their annotations are stand-ins.
 
@@ -67,6 +68,8 @@ def read(
         if value not in choices:
             raise UserError(f"data.{key} cannot be {value!r}. {suggest(str(value), choices)}")
     findings, skeletons = Findings(), Skeletons()
+    if check_images is None and (skip_unreadable or size_mismatch != "refuse"):
+        check_images = True
     most_checked = {None: streaming.CHECKED_UP_TO, True: math.inf, False: 0}[check_images]
     dataset = Dataset((), {}, source=str(source), findings=findings)
     with findings.collecting(), _no_garbage_collection():

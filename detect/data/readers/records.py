@@ -2,7 +2,7 @@
 
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -47,7 +47,7 @@ class ArrayRecordFile(NamedTuple):
     remote: gcs.Object | None
 
     def scan(self) -> Iterator[tuple[Address, bytes]]:
-        count = _open_array_record(self.path)[0].num_records()
+        count = self._using(lambda reader: reader.num_records())
         for start in range(0, count, 64):
             indices = range(start, min(start + 64, count))
             yield from zip(zip(indices), self._read(list(indices)), strict=True)
@@ -56,12 +56,20 @@ class ArrayRecordFile(NamedTuple):
         return self._read(list(address))[0]
 
     def _read(self, indices: list[int]) -> list[bytes]:
-        reader, lock = _open_array_record(self.path)
+        return self._using(lambda reader: reader.read(indices))
+
+    def _using[T](self, call: Callable[[Any], T], tries: int = 2) -> T:
         try:
+            reader, lock = _open_array_record(self.path)
             with lock:
-                return reader.read(indices)
+                return call(reader)
         except RuntimeError as error:
-            raise UserError(f"{self.path}: damaged ({error}). Prepare the set again.") from None
+            if not self.remote or tries == 1:
+                raise UserError(f"{self.path}: damaged ({error}). Prepare the set again.") from None
+        # That library's errors do not tell damage from an outage. Our own client waits for its end.
+        self.remote.read_bytes(0, 1)
+        _open_array_record.cache_clear()
+        return self._using(call, tries - 1)
 
 
 @lru_cache(128)  # ImageNet has 1,024 shards, more files than a process may keep open.
@@ -75,7 +83,7 @@ def _open_array_record(path: str) -> tuple[Any, threading.Lock]:
         ) from None
     reader = ArrayRecordReader(path, options="readahead_buffer_size:0,max_parallelism:0")
     if not reader.ok():
-        raise UserError(f"{path}: truncated or damaged. Prepare the set again.")
+        raise RuntimeError("it cannot be opened")
     return reader, threading.Lock()
 
 
