@@ -55,8 +55,8 @@ class RemoteImage:
         if header and header.upright_size != self.assumed_size:
             raise UserError(
                 f"its height and width are {header.upright_size}, and its annotations say "
-                f"{self.assumed_size}; replace it, or start a new run from this one with --init and "
-                "--config.data.check_images=True"
+                f"{self.assumed_size}; replace it, or start a new run from this one with --init "
+                "and --config.data.check_images=True"
             )
         return content
 

@@ -171,5 +171,5 @@ def _read(run: RunDirectory, name: str, scores: dict[str, Any] | None = None) ->
     analysis = (
         best["analysis"] if best and shown.best and best["step"] == shown.best["step"] else None
     )
-    ending = {key: stored.get(key) for key in ("ending", "error")}
+    ending: dict[str, Any] = {key: stored.get(key) for key in ("ending", "error")}
     return dataclasses.replace(shown, analysis=analysis, **ending)
