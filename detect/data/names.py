@@ -7,6 +7,8 @@ from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 UNSPLIT = "all"
+DRAWN = ".drawn"
+"""Ends the stem of a copy that `detect predict` has drawn boxes on."""
 
 _IMAGE_SUFFIXES = {
     *("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "bmp", "webp", "tif", "tiff", "gif"),

@@ -23,13 +23,12 @@ from detect import data
 from detect.common.concurrency import prefetch_map
 from detect.common.outputs import PREDICTIONS, Manifest
 from detect.data import drafts, videos, writers
-from detect.data.names import is_image
+from detect.data.names import DRAWN, is_image
 from detect.data.writers import Labelled
 from detect.errors import UserError
 from detect.inference import uncertainty
 from detect.inference.prediction import Prediction
 
-DRAWN = ".drawn"
 IMAGES = "images"
 LABELS = {"yolo": "labels", "voc": "annotations"}
 RECORDS_FILE, DATA_YAML_FILE, NEXT_FILE = "detections.json", "data.yaml", "label-next.md"

@@ -105,7 +105,7 @@ def _classes(runs: Sequence[Record]) -> list[Section]:
     )
     content = charts.legend([run.name for run in runs]), page.grid(figures, "curves")
     return [
-        Section("Classes", "The AP of each class, lowest first.", table),
+        Section("Classes", "Each class's AP, by its run's metric, lowest first.", table),
         Section("Precision and recall", about_curves(len(drawn)), content if drawn else None),
     ]
 

@@ -69,9 +69,10 @@ def sections(scores: Scores, analysis: Analysis | None, first: Iterable[Any] = (
 
 def _classes(all_scores: Scores, analysis: Analysis | None) -> Section:
     precisions = all_scores.get("per_class", {})
+    title = "AP" if all_scores.get("metric") == "coco" else f"AP at IoU {IOU_THRESHOLD}"
     if not analysis:
         rows = ((name, page.bar(precisions[name])) for name in weakest_first(precisions))
-        return Section("Classes", "Lowest score first.", page.table(("Class", "AP"), rows))
+        return Section("Classes", "Lowest score first.", page.table(("Class", title), rows))
 
     classes = analysis["classes"]
     true, predicted, correct = confusion.totals(confusion.pairs(analysis), len(classes))
@@ -81,7 +82,7 @@ def _classes(all_scores: Scores, analysis: Analysis | None) -> Section:
         return correct[labels[name]] / totals[labels[name]] if totals[labels[name]] else None
 
     if "threshold" in analysis:
-        head, scores = ["Class", "AP", "Objects", "Precision", "Recall"], precisions
+        head, scores = ["Class", title, "Objects", "Precision", "Recall"], precisions
         about = f"Precision and recall are at the threshold {analysis['threshold']:.2f}."
     else:
         head, about = ["Class", "Top-1", "Images", "Precision"], ""

@@ -108,17 +108,20 @@ def train(
             weights = functools.cache(lambda: _from_leader(config, first_weights))
             task_of = assemble.tasks_by_length(config, on_images, weights)
             compiled = parallel_step(task := task_of(config), plan)
-            if is_timed := not resumed and assemble.is_timed(requested):
+            ends_at = None
+            if not resumed and assemble.is_timed(requested):
                 step = timing.seconds_per_step(config, task, plan, compiled, weights(), compiling)
                 config = timing.choose_length(
                     config, requested, splits, evaluator, weights(), step, began, competes
                 )
                 task, plan = task_of(config), assemble.build_plan(config, competes)
+                on_time = began + 60 * config["train"]["minutes"]
+                ends_at = max(on_time, time.perf_counter() + plan.steps * step)
             hosts.from_leader(begin)
             publish = functools.partial(run.publish, config["model"])
             following = functools.partial(report.following, run, config, splits, evaluator, batch)
             writers: list[OpenWriter] = [following, *trackers.writers(run, config, callback)]
-            plan = _for_the_log(plan, config, splits, began if is_timed else None)
+            plan = _for_the_log(plan, config, splits, ends_at)
             try:
                 best = fit(task, plan, run.path, publish, compiled, writers)
             except Diverged as error:
@@ -138,10 +141,10 @@ def train(
         return config, hosts.from_leader(finish)
 
 
-def _for_the_log(plan: Plan, config: Config, splits: Splits, began: float | None) -> Plan:
+def _for_the_log(plan: Plan, config: Config, splits: Splits, ends_at: float | None) -> Plan:
     """Adds the length of an epoch and, for a run that has been timed, the seconds that are left."""
     steps = len(trainable(config, splits.train)) * config["train"]["repeats"] / plan.batch_size
-    seconds = began and began + 60 * config["train"]["minutes"] - time.perf_counter()
+    seconds = ends_at and ends_at - time.perf_counter()
     return dataclasses.replace(plan, steps_per_epoch=steps, seconds=seconds)
 
 

@@ -32,7 +32,8 @@ def num_drafts(source, **options):
 def test_drafts_are_known_in_a_copy_of_their_folder(drafts, format, tmp_path):
     copy = shutil.copytree(drafts / format, tmp_path / "copy")
     assert num_drafts(copy) == 6
-    assert cli_json("check", copy)["notes"]["model_labelled"] == 6
+    notes = cli_json("check", copy)["notes"]
+    assert notes["model_labelled"] == 6 and "unlisted" not in notes
 
 
 def test_they_are_known_in_another_tools_export_until_they_are_corrected(drafts, tmp_path):

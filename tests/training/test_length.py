@@ -1,6 +1,7 @@
 """A run's length in minutes, epochs or steps, and patience."""
 
 import json
+import re
 
 import pytest
 
@@ -9,7 +10,7 @@ from detect.assemble.config import load_config
 from detect.engine.loop import fit
 from detect.training import timing
 from tests.engine import toy
-from tests.helpers import TINY, cli_json, flags, read_metrics, refusal
+from tests.helpers import TINY, cli_json, flags, read_metrics, refusal, run_cli
 
 
 def command(photos, workdir):
@@ -52,6 +53,13 @@ def test_minutes_are_timed_once_and_more_of_them_extend_the_run(photos, tmp_path
     assert cli_json("train", f"--workdir={tmp_path}", "--minutes=180")["steps"] == 6
     assert [entry["step"] for entry in read_metrics(tmp_path)] == [1, 2, 3, 4, 5, 6]
     assert len(timed) == 1 and timed[0] > 0
+
+
+@pytest.mark.slow
+def test_the_time_left_covers_steps_that_outlast_the_minutes(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(timing, "seconds_per_step", lambda *_: 1800)
+    _, _, err = run_cli(*command(photos, tmp_path), "--minutes=40")
+    assert re.search(r"step 1 of 2: .* epoch 0.3 of 0.7, 5\d:\d\d left", err)
 
 
 @pytest.mark.slow

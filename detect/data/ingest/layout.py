@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from detect.data.ingest.pairing import Folder, ImageIndex
 from detect.data.ingest.raw import RawDataset, RawImage
 from detect.data.ingest.unlabelled import leave_out_unlabelled
 from detect.data.names import (
+    DRAWN,
     UNSPLIT,
     folder_of,
     portable,
@@ -90,16 +92,14 @@ def report_unused_images(
     dataset: RawDataset, folder: Folder, index: ImageIndex, findings: Findings
 ) -> None:
     """Counts the unused image files, and refuses a split with no labels unless it is test."""
-    used = {raw.image for raw in dataset.images}
     roles = {role(split) for raw in dataset.images for split in raw.splits}
     unlabelled = {}
-    for path in index.paths:
-        if path not in used:
-            split = split_of_path(folder_of(path), folder.root)
-            if split and roles and role(split) not in roles:
-                unlabelled[split] = path.parent
-            else:
-                findings.add("unlisted", path)
+    for path in _unused(dataset, index.paths):
+        split = split_of_path(folder_of(path), folder.root)
+        if split and roles and role(split) not in roles:
+            unlabelled[split] = path.parent
+        else:
+            findings.add("unlisted", path)
     for split, parent in unlabelled.items():
         if role(split) == "test":
             findings.add("unlabelled_split", parent)
@@ -112,13 +112,18 @@ def report_unused_images(
 
 def count_unlisted(dataset: RawDataset, images: list[Path], findings: Findings) -> None:
     """Counts those of `images` that no record uses, under this path or through a link."""
-    used = {raw.image for raw in dataset.images if isinstance(raw.image, Path)}
-    if unused := [path for path in images if path not in used]:
+    if unused := _unused(dataset, images):
+        used = (raw.image for raw in dataset.images if isinstance(raw.image, Path))
         resolved = cache(Path.resolve)
         real = {(resolved(folder_of(path)), path.name) for path in used}
         for path in unused:
             if (resolved(folder_of(path)), path.name) not in real:
                 findings.add("unlisted", path)
+
+
+def _unused(dataset: RawDataset, images: Iterable[Path]) -> list[Path]:
+    used = {raw.image for raw in dataset.images}
+    return [path for path in images if path not in used and not path.stem.endswith(DRAWN)]
 
 
 def finish_splits(
