@@ -51,6 +51,7 @@ def slope_task(slopes):
     )
 
 
+@pytest.mark.slow
 def test_each_size_compiles_once(tmp_path):
     traced, compiled = [], []
 

@@ -120,6 +120,7 @@ def test_each_port_keeps_its_conventions(
     )
 
 
+@pytest.mark.slow
 def test_other_classes_are_numbered_and_get_cocos_priors(two_classes, tmp_path):
     spec = imported(tmp_path, {name: x.astype("f2") for name, x in two_classes.items()}).spec
     assert (spec["classes"], spec["priors"]["sizes"][:2]) == (["1", "2"], [21, 45])

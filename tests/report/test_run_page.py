@@ -162,6 +162,7 @@ def spying_augment(key, example, size, dtype):
     return pixels, targets
 
 
+@pytest.mark.slow
 def test_the_batch_is_the_one_that_the_first_step_sees(photos):
     config = load_config("demo", TINY | {"data.sources": [str(photos)], "seed": 3})
     run_data = assemble.read_data(config)

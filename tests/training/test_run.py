@@ -77,6 +77,7 @@ def test_a_changed_config_or_data_set_is_refused(photos, copy, tmp_path):
     assert "dataset.train: 12 images" in refusal(*train_command(moved, copy))
 
 
+@pytest.mark.slow
 def test_relative_paths_and_a_held_out_share(tmp_path, monkeypatch):
     write_voc(tmp_path / "all [v2]", {"all": 14})
     monkeypatch.chdir(tmp_path)

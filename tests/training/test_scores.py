@@ -83,6 +83,7 @@ def test_going_on_from_a_model_never_ships_a_worse_one(demo_model, photos, tmp_p
     assert "No step has beaten" in (tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_model_that_knows_every_class_goes_on_at_a_lower_learning_rate(
     finished, photos, tmp_path
 ):
