@@ -53,7 +53,7 @@ def all_ran(table):
 def test_sweeps_of_detectors(name, variant, published, table_of, photos, tmp_path):
     table = table_of(name, photos, *quick(tmp_path))
     assert all_ran(table) and table[variant].get("Published") == published
-    columns = ["AP50", "AP"] if name == "ssd_ablations" else ["mAP"]
+    columns = ["AP50", "AP"] if name in ("ssd_ablations", "published_coco") else ["mAP"]
     assert all(0 <= float(row[x]) <= 1 for row in table.values() for x in columns)
 
 
