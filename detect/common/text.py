@@ -11,6 +11,12 @@ def pluralise(count: int, noun: str) -> str:
     return f"{count:,} {noun}{ending}"
 
 
+def first_few(names: Sequence[str], shown: int) -> str:
+    """Lists the first names and counts the rest, as in "cat, dog and 3 more"."""
+    more = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more
+
+
 def markdown_table(rows: Sequence[Mapping[str, object]]) -> str:
     """Formats rows as an aligned table with a column for each key. A row may lack some keys."""
     titles = list(dict.fromkeys(title for row in rows for title in row))

@@ -7,6 +7,7 @@ import numpy as np
 
 from detect.common import pytrees
 from detect.common.progress import log
+from detect.common.text import first_few
 from detect.engine import devices
 from detect.engine.plan import Plan
 from detect.engine.step import Measurements, State
@@ -91,5 +92,4 @@ class Watch:
         if not (self._fault and self._task.describe):
             return [str(self._fault)] if self._fault else []
         names = self._task.describe(self._fault.step, np.arange(self._plan.batch_size))
-        more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-        return [str(self._fault), f"Its batch held {', '.join(names[:NAMES_SHOWN])}{more}."]
+        return [str(self._fault), f"Its batch held {first_few(names, NAMES_SHOWN)}."]

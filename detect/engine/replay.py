@@ -51,6 +51,6 @@ def replay(task: Task, plan: Plan, workdir: Path) -> tuple[Fault | None, Origin 
         (grads, terms, *_), stats, _ = jax.vmap(step, axis_name=DEVICE_AXIS)(examples, positions)
         return terms, grads, stats
 
-    positions = devices.local_positions(plan.batch_size, plan.micro_batches)
+    positions = ahead.positions
     examples = jax.device_get(task.batch(index, positions))
     return fault, find_origin(on_devices, before, task.constants, examples)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from detect.common.gcs import Location
+from detect.common.text import first_few
 from detect.report import confusion
 from detect.report.analysis import Analysis
 from detect.report.markup import Html, join, tag
@@ -83,10 +84,9 @@ def on_mistakes(analysis: Analysis) -> Iterator[str]:
     true, _, correct = (x[:-1] for x in confusion.totals(confusion.pairs(analysis), len(classes)))
     never = sorted(np.flatnonzero((true > 0) & (correct == 0)), key=lambda label: -true[label])
     if never:
-        names = ", ".join(classes[label] for label in never[:NAMES_SHOWN])
-        more = f" and {len(never) - NAMES_SHOWN} more" if len(never) > NAMES_SHOWN else ""
+        names = first_few([classes[label] for label in never], NAMES_SHOWN)
         yield (
-            f"Never found, of {np.count_nonzero(true)} classes: {names}{more}. Check that "
+            f"Never found, of {np.count_nonzero(true)} classes: {names}. Check that "
             "training has enough examples under just those names."
         )
     gains = analysis.get("losses", {})

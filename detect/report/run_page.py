@@ -60,14 +60,15 @@ def _lead(run: Record) -> list[Html | None]:
 def _on_progress(run: Record) -> list[Html]:
     if run.final_scores is None or not (scores := run.series(run.headline)[1]):
         return []
+    known = [x for x in scores if x is not None]
     if run.ended_early:
-        return [advice.on_progress([x for x in scores if x is not None], None)]
+        return [advice.on_progress(known, None)]
     unit = next((x for x in ("minutes", "epochs") if run.settings[f"train.{x}"]), "steps")
     flag = "--config.train.steps" if unit == "steps" else f"--{unit}"
     longer = f"{flag}={2 * run.settings[f'train.{unit}']:.10g}"
     trust = (f"--trust={module}" for module in run.trust)
     command = shlex.join(["detect", "train", "--workdir=RUN", longer, *trust])
-    return [advice.on_progress([x for x in scores if x is not None], command)]
+    return [advice.on_progress(known, command)]
 
 
 def _training(run: Record) -> Iterator[Html | None]:
